@@ -1,0 +1,37 @@
+"""The failures that users are told about. Each message names the cause and what to do."""
+
+
+class LogExportError(Exception):
+    """The base of every expected failure."""
+
+
+class OptionError(LogExportError, ValueError):
+    """The call itself is wrong."""
+
+
+class SourceError(LogExportError):
+    """A source cannot be read as a training log."""
+
+
+class ExportError(LogExportError):
+    """One run did not arrive. Others still may."""
+
+
+class DestinationError(ExportError):
+    """The destination can take no run now, so the rest are not tried."""
+
+
+class LoginError(DestinationError):
+    """The tracker wants credentials that are missing or refused."""
+
+
+def missing_extra(extra: str) -> str:
+    return (
+        f"the '{extra}' extra is not installed. In a clone of logexport, "
+        f'run: pip install ".[{extra}]" (this is logexport[{extra}])'
+    )
+
+
+def describe_os_error(error: OSError) -> str:
+    cause = error.strerror or str(error) or type(error).__name__
+    return f"{error.filename}: {cause}" if error.filename else cause

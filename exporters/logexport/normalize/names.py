@@ -1,0 +1,147 @@
+"""Logged keys to the names under which they are exported."""
+
+from __future__ import annotations
+
+from array import array
+from collections.abc import Callable, Iterable, Mapping
+from fnmatch import fnmatchcase
+from typing import NamedTuple
+
+from logexport.options import Options
+from logexport.redact import printable
+from logexport.run import Run, listing, same_number
+
+FILTERED = ""  # in place of a name: left out by --include or --exclude
+
+
+def prefixed(key: str) -> str:
+    """The name that the Trainer's TensorBoard and W&B callbacks give a key."""
+    if key.startswith(("eval_", "test_")):
+        return f"{key[:4]}/{key[5:]}"
+    return f"train/{key}"
+
+
+def canonical(key: str) -> str:
+    return key if key.startswith(("train/", "eval/", "test/")) else prefixed(key)
+
+
+class Dialect(NamedTuple):
+    """What a tracker allows in names and values. The defaults allow everything."""
+
+    legal_name: Callable[[str], str] = str
+    ignores_case: bool = False
+    reserved: frozenset[str] = frozenset()
+    longest_name: int = 250
+    native_name: Callable[[str], str] = prefixed
+    native_final_name: Callable[[str], str] = prefixed
+    # What the tracker gives back for these values.
+    stored_values: Callable[[array[float]], array[float]] = lambda values: values
+
+    def stores_alike(self, one: float, other: float) -> bool:
+        return same_number(*self.stored_values(array("d", [one, other])))
+
+
+class Names(NamedTuple):
+    curves: dict[str, str]
+    finals: dict[str, str]
+
+
+class Named(NamedTuple):
+    names: Names
+    notes: list[str]
+    used_patterns: set[str]
+
+
+class Namespace:
+    """Hands out legal names, each once."""
+
+    def __init__(self, dialect: Dialect, taken: Iterable[str] = ()) -> None:
+        self._dialect = dialect
+        self._taken = {self._fold(name) for name in (*dialect.reserved, *taken)}
+        self._last_suffix: dict[str, int] = {}
+
+    def legal(self, name: str) -> str:
+        return self._dialect.legal_name(printable(name)[: self._dialect.longest_name] or "_")
+
+    def __contains__(self, name: str) -> bool:
+        return self._fold(name) in self._taken
+
+    def claim(self, legal_name: str) -> str:
+        name, base = legal_name, self._fold(legal_name)
+        while name in self:
+            self._last_suffix[base] = number = self._last_suffix.get(base, 1) + 1
+            suffix = f"_{number}"
+            name = legal_name[: self._dialect.longest_name - len(suffix)] + suffix
+        self._taken.add(self._fold(name))
+        return name
+
+    def _fold(self, name: str) -> str:
+        return name.casefold() if self._dialect.ignores_case else name
+
+
+def name_metrics(
+    run: Run, options: Options, dialect: Dialect, earlier: Names | None = None
+) -> Named:
+    """Names for the run's curves and final values. Those of an earlier export are kept."""
+    names = Names(dict(earlier.curves), dict(earlier.finals)) if earlier else Names({}, {})
+    space = Namespace(dialect, [*names.curves.values(), *names.finals.values()])
+    used: set[str] = set()
+    clashes: list[str] = []
+
+    def assign(given: dict[str, str], wishes: Mapping[str, tuple[str, str]]) -> None:
+        renamed = {}
+        for key, (_, wish) in wishes.items():
+            if (name := space.legal(wish)) in options.rename:
+                used.add(name)
+                name = space.legal(options.rename[name])
+            renamed[key] = name
+        # A key that keeps its own spelling has the first claim to it.
+        for key in sorted(wishes, key=lambda key: renamed[key] != wishes[key][0]):
+            name = given[key] if key in given else space.claim(renamed[key])
+            if key not in given and name != renamed[key]:
+                clashes.append(f"{key} as {name}")
+            selected = _is_selected(name or renamed[key], options, used)
+            given.setdefault(key, name if selected else FILTERED)
+
+    assign(names.curves, _curve_wishes(run, options, dialect))
+    assign(names.finals, _final_wishes(run, options, dialect, space))
+    notes = [f"names that clashed got a suffix: {listing(clashes)}"] if clashes else []
+    return Named(names, notes, used)
+
+
+def _curve_wishes(run: Run, options: Options, dialect: Dialect) -> dict[str, tuple[str, str]]:
+    """For each key, in order of appearance: its plain name, and the name that it should get."""
+    wishes = {}
+    for _, key in sorted((b.records[0], key) for b in run.curves for key in b.columns):
+        spelled = run.spellings.get(key, key)
+        if options.naming == "native":
+            wishes[key] = (dialect.native_name(spelled),) * 2
+        else:
+            wishes[key] = canonical(spelled), canonical(run.aliases.get(spelled, spelled))
+    return wishes
+
+
+def _final_wishes(
+    run: Run, options: Options, dialect: Dialect, space: Namespace
+) -> dict[str, tuple[str, str]]:
+    wishes = {}
+    for key in run.finals:
+        spelled = run.spellings.get(key, key)
+        name = f"final/{spelled}"
+        if (
+            options.naming == "native"
+            and space.legal(dialect.native_final_name(spelled)) not in space
+        ):
+            name = dialect.native_final_name(spelled)
+        wishes[key] = name, name
+    return wishes
+
+
+def matching(name: str, patterns: Iterable[str]) -> set[str]:
+    return {pattern for pattern in patterns if pattern == name or fnmatchcase(name, pattern)}
+
+
+def _is_selected(name: str, options: Options, used: set[str]) -> bool:
+    included, excluded = matching(name, options.include), matching(name, options.exclude)
+    used |= included | excluded
+    return not excluded and (bool(included) or not options.include)

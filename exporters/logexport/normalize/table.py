@@ -1,0 +1,190 @@
+"""Records to columns of numbers, a batch at a time, so that a log is never held as dicts."""
+
+from __future__ import annotations
+
+import struct
+from array import array
+from bisect import bisect_left
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
+from itertools import chain
+from operator import itemgetter
+from typing import Any, NamedTuple, TypeVar
+
+from logexport import limits
+from logexport.normalize.fields import UNREAD_FIELDS
+from logexport.normalize.values import Record, flatten, to_number
+from logexport.redact import redact
+
+T = TypeVar("T")
+
+# Enough records to spread the cost of each column, few enough values to keep memory small.
+_BATCH_RECORDS = 256
+_BATCH_VALUES = 200_000
+
+
+class Column(NamedTuple):
+    rows: array[int]  # the records that have a value; equal arrays are one object
+    values: array[float]
+
+    def has(self, row: int) -> bool:
+        index = bisect_left(self.rows, row)
+        return index < len(self.rows) and self.rows[index] == row
+
+
+class Table(NamedTuple):
+    length: int
+    columns: dict[str, Column]
+    unusable: list[str]  # keys with values that are not numbers
+
+
+class _NestedValueError(Exception):
+    """The batch must be flattened first."""
+
+
+def tabulate(chunks: Iterable[Sequence[Any]]) -> Table:
+    columns: dict[str, Column] = {}
+    unusable: set[str] = set()
+    length = 0
+    for batch in _batches(chunks):
+        try:
+            pieces = list(_split_by_key(batch, length, unusable))
+        except _NestedValueError:
+            pieces = list(_split_by_key(list(map(flatten, batch)), length, unusable))
+        for key, rows, values in pieces:
+            if key not in columns:
+                columns[key] = Column(array("I"), array("d"))
+            columns[key].rows.extend(rows)
+            columns[key].values.frombytes(values)
+        if len(columns) + len(unusable) > limits.METRICS + 1:  # the step is no metric
+            raise limits.too_many_metrics()
+        length += len(batch)
+    return Table(length, _share_rows(columns), sorted(unusable))
+
+
+def pick(items: Sequence[T], positions: Sequence[int]) -> Sequence[T]:
+    """`[items[p] for p in positions]`, at C speed."""
+    if len(positions) > 1:
+        picked: Sequence[T] = itemgetter(*positions)(items)
+        return picked
+    return [items[position] for position in positions]
+
+
+def select(
+    columns: dict[str, Column], rows: Sequence[int]
+) -> Iterator[tuple[array[int], dict[str, array[float]]]]:
+    """The given rows, renumbered from 0, in groups of columns that have the same rows."""
+    if not rows:
+        return
+    leading = rows == range(len(rows))
+    position = {} if leading else {row: index for index, row in enumerate(rows)}
+    low, high = (0, len(rows)) if leading else (min(rows), max(rows) + 1)
+    for held, group in group_by_rows(columns):
+        start, stop = bisect_left(held, low), bisect_left(held, high)
+        if leading and stop == len(held):
+            yield held, group
+        elif leading and stop:
+            yield held[:stop], {key: values[:stop] for key, values in group.items()}
+        elif kept := sorted(
+            (position[held[i]], i) for i in range(start, stop) if held[i] in position
+        ):
+            positions, indices = zip(*kept, strict=True)
+            yield array("I", positions), pick_columns(group, indices)
+
+
+def pick_columns(group: dict[str, array[float]], indices: Sequence[int]) -> dict[str, array[float]]:
+    return {key: array("d", pick(values, indices)) for key, values in group.items()}
+
+
+def group_by_rows(
+    columns: dict[str, Column],
+) -> Iterable[tuple[array[int], dict[str, array[float]]]]:
+    groups: dict[int, tuple[array[int], dict[str, array[float]]]] = {}
+    for key in sorted(columns):
+        rows, values = columns[key]
+        groups.setdefault(id(rows), (rows, {}))[1][key] = values
+    return groups.values()
+
+
+def _batches(chunks: Iterable[Sequence[Any]]) -> Iterator[list[Record]]:
+    batch: list[Record] = []
+    values = 0
+    for chunk in chunks:
+        # What is no record has no step, and is counted as such.
+        records = [item if isinstance(item, dict) else {} for item in chunk]
+        batch += records
+        values += sum(map(len, records))
+        if len(batch) >= _BATCH_RECORDS or values >= _BATCH_VALUES:
+            yield batch
+            batch, values = [], 0
+    if batch:
+        yield batch
+
+
+def _split_by_key(
+    batch: list[Record], first_row: int, unusable: set[str]
+) -> Iterator[tuple[str, array[int], bytes]]:
+    for keys, indices in _keys_that_go_together(batch):
+        rows = array("I", [first_row + index for index in indices])
+        records = pick(batch, indices)
+        cells = map(itemgetter(*keys), records)
+        by_key = zip(*cells, strict=True) if len(keys) > 1 else [tuple(cells)]
+        pack = struct.Struct(f"{len(rows)}d").pack
+        for key, values in zip(keys, by_key, strict=True):
+            try:
+                yield key, rows, pack(*values)
+            except (struct.error, OverflowError):
+                if key not in UNREAD_FIELDS:
+                    yield from _convert(key, rows, values, unusable)
+
+
+def _keys_that_go_together(batch: list[Record]) -> Iterator[tuple[list[str], list[int]]]:
+    """Groups of keys, each with the records that have all of the group."""
+    records_by_shape: dict[tuple[str, ...], list[int]] = defaultdict(list)
+    for index, shape in enumerate(map(tuple, batch)):
+        records_by_shape[shape].append(index)
+    shapes_by_key: dict[str, list[int]] = defaultdict(list)
+    for number, shape in enumerate(records_by_shape):
+        for key in shape:
+            shapes_by_key[key].append(number)
+    if len(shapes_by_key) > limits.METRICS + 1:
+        raise limits.too_many_metrics()
+    keys_by_shapes: dict[tuple[int, ...], list[str]] = defaultdict(list)
+    for key, numbers in shapes_by_key.items():
+        keys_by_shapes[tuple(numbers)].append(key)
+    records = list(records_by_shape.values())
+    for shapes, keys in keys_by_shapes.items():
+        yield keys, sorted(chain.from_iterable(pick(records, shapes)))
+
+
+def _convert(
+    key: str, rows: array[int], values: Sequence[Any], unusable: set[str]
+) -> Iterator[tuple[str, array[int], bytes]]:
+    with suppress(TypeError, ValueError):
+        if "_" not in "".join(values):
+            yield key, rows, array("d", list(map(float, values))).tobytes()
+            return
+    if any(isinstance(value, dict | list) for value in values):
+        raise _NestedValueError
+    kept = Column(array("I"), array("d"))
+    for row, value in zip(rows, values, strict=True):
+        if (number := to_number(key, value)) is not None:
+            kept.rows.append(row)
+            kept.values.append(number)
+        elif value is not None:
+            unusable.add(key)
+    if kept.rows:
+        yield key, kept.rows, kept.values.tobytes()
+
+
+def _share_rows(columns: dict[str, Column]) -> dict[str, Column]:
+    distinct: dict[bytes, array[int]] = {}
+    shared: dict[str, Column] = {}
+    for key in sorted(columns):
+        rows, values = columns.pop(key)
+        safe_key = redact(key).encode(errors="replace").decode()
+        while safe_key != key and (safe_key in shared or safe_key in columns):
+            safe_key += "_"
+        shared[safe_key] = Column(distinct.setdefault(rows.tobytes(), rows), values)
+    return shared

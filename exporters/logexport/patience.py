@@ -1,0 +1,13 @@
+"""How long a silent server is waited for."""
+
+import os
+
+from logexport.errors import OptionError
+
+
+def patience() -> float:
+    """Seconds without an answer, or without progress, after which a server counts as dead."""
+    text = os.environ.get("LOGEXPORT_TIMEOUT") or "20"
+    if not text.replace(".", "", 1).isdecimal() or not float(text):
+        raise OptionError(f"LOGEXPORT_TIMEOUT is a number of seconds above 0, not '{text}'")
+    return float(text)
