@@ -1,0 +1,1 @@
+"""Finds and reads files: logs, output folders and hyper-parameters."""

@@ -1,0 +1,128 @@
+"""Files and folders, wherever they are, behind one small interface."""
+
+from __future__ import annotations
+
+import os
+import stat
+from collections.abc import Callable
+from functools import partial
+from typing import IO, NamedTuple, Protocol
+
+from logexport import limits
+
+Opener = Callable[[], IO[bytes]]
+
+
+class File(NamedTuple):
+    name: str
+    label: str  # how messages refer to it
+    modified: float | None
+    open: Opener  # gives a stream that can seek
+    is_local: bool = False
+
+
+class Listing(NamedTuple):
+    files: dict[str, File]
+    folders: list[str]
+    linked_folders: list[str]
+
+
+class FileSystem(Protocol):
+    def is_folder(self, path: str) -> bool: ...
+
+    def file(self, path: str) -> File: ...
+
+    def list(self, path: str, wanted: Callable[[str], bool]) -> Listing: ...
+
+    def join(self, path: str, name: str) -> str: ...
+
+    def split(self, path: str) -> tuple[str, str]:
+        """The parent's path, and the last name."""
+
+    def identity(self, path: str) -> str:
+        """Equal for paths that lead to one place."""
+
+    def label(self, path: str) -> str: ...
+
+
+class LocalFiles:
+    def is_folder(self, path: str) -> bool:
+        return stat.S_ISDIR(os.stat(path).st_mode)
+
+    def file(self, path: str) -> File:
+        status, name = os.stat(path), os.path.basename(path)
+        if stat.S_ISREG(status.st_mode):
+            return File(name, path, status.st_mtime, partial(_open, path), is_local=True)
+        return read_once(name, path, partial(_open, path))
+
+    def list(self, path: str, wanted: Callable[[str], bool]) -> Listing:
+        listing = Listing({}, [], [])
+        with os.scandir(path or os.curdir) as entries:
+            for entry in sorted(entries, key=lambda entry: entry.name):
+                full = os.path.join(path, entry.name)
+                if entry.is_dir(follow_symlinks=False):
+                    listing.folders.append(entry.name)
+                elif entry.is_symlink() and os.path.isdir(full):
+                    listing.linked_folders.append(entry.name)
+                elif wanted(entry.name) and os.path.isfile(full):
+                    listing.files[entry.name] = self.file(full)
+                elif wanted(entry.name) and not os.path.exists(full):
+                    # A broken link is reported when it is read.
+                    listing.files[entry.name] = File(entry.name, full, None, partial(_open, full))
+        return listing
+
+    def join(self, path: str, name: str) -> str:
+        return os.path.join(path, name)
+
+    def split(self, path: str) -> tuple[str, str]:
+        parent, name = os.path.split(path.rstrip("/" + os.sep) or path)
+        if name in ("", os.curdir, os.pardir):
+            return os.path.join(path, os.pardir), os.path.basename(os.path.abspath(path))
+        return parent, name
+
+    def identity(self, path: str) -> str:
+        return os.path.realpath(path)
+
+    def label(self, path: str) -> str:
+        return path or os.curdir
+
+
+def _open(path: str) -> IO[bytes]:
+    return open(path, "rb")
+
+
+def size_of(stream: IO[bytes]) -> int:
+    size = stream.seek(0, os.SEEK_END)
+    stream.seek(0)
+    return size
+
+
+def spool(stream: IO[bytes], limit: int = limits.LOG_BYTES) -> IO[bytes]:
+    """A copy that can seek, in a file that has no name and so is never left behind."""
+    import tempfile
+
+    copy = tempfile.TemporaryFile()  # noqa: SIM115 - the caller closes it
+    try:
+        while block := stream.read(limits.MIB):
+            copy.write(block)
+            if copy.tell() > limit:
+                raise limits.too_large("the file", limit)
+        copy.seek(0)
+    except BaseException:
+        copy.close()
+        raise
+    return copy
+
+
+def read_once(name: str, label: str, open_stream: Opener) -> File:
+    """A pipe or standard input, kept so that it can be opened again."""
+    import weakref
+
+    with open_stream() as stream:
+        copy = spool(stream)
+
+    def reopen() -> IO[bytes]:
+        return open(copy.fileno(), "rb", closefd=False)
+
+    weakref.finalize(reopen, copy.close)
+    return File(name, label, None, reopen)

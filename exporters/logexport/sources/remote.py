@@ -1,0 +1,137 @@
+"""URLs, through fsspec. Only listings and the wanted files are fetched."""
+
+from __future__ import annotations
+
+import posixpath
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from datetime import datetime
+from email.utils import parsedate_to_datetime
+from functools import partial
+from typing import IO, Any
+from urllib.parse import quote, unquote, urlsplit
+
+from logexport import limits
+from logexport.errors import SourceError, missing_extra
+from logexport.patience import patience
+from logexport.sources.files import File, Listing, spool
+from logexport.sources.layout import SIDE_FILES
+
+
+class RemoteFiles:
+    def __init__(self, url: str) -> None:
+        self._scheme = url.partition("://")[0]
+        self._is_web = self._scheme in ("http", "https")
+        try:
+            import fsspec
+
+            with _explained():
+                self._fs, path = fsspec.core.url_to_fs(url, **_storage_options(self._scheme))
+        except ImportError as error:
+            raise SourceError(f"{error}; {missing_extra('remote')}") from error
+        self.root: str = url if self._is_web else path
+
+    def is_folder(self, path: str) -> bool:
+        with _explained():
+            info = self._fs.info(path)
+        if self._is_web:
+            has_extension = self.split(path)[1].endswith((".json", ".jsonl", ".csv", ".txt"))
+            return info.get("mimetype") == "text/html" and not has_extension
+        return bool(info["type"] == "directory")
+
+    def file(self, path: str) -> File:
+        with _explained():
+            return self._file(path, self._fs.info(path))
+
+    def list(self, path: str, wanted: Callable[[str], bool]) -> Listing:
+        listing = Listing({}, [], [])
+        try:
+            with _explained():
+                entries = self._fs.ls(path.rstrip("/") + "/" * self._is_web, detail=True)
+        except SourceError:
+            if not self._is_web or path.rstrip("/") == self.root.rstrip("/"):
+                raise
+            return self._probe(path)
+        for entry in sorted(entries, key=lambda entry: entry["name"]):
+            parent, name = self.split(entry["name"])
+            if self.identity(parent) != self.identity(path) or name in ("", ".", ".."):
+                continue
+            if entry["type"] == "directory":
+                listing.folders.append(name)
+            elif wanted(name):
+                listing.files[name] = self._file(entry["name"], entry)
+        return listing
+
+    def join(self, path: str, name: str) -> str:
+        return posixpath.join(path, quote(name) if self._is_web else name)
+
+    def split(self, path: str) -> tuple[str, str]:
+        if not self._is_web:
+            return posixpath.split(path.rstrip("/"))
+        url = urlsplit(path)
+        parent, name = posixpath.split(url.path.rstrip("/"))
+        return f"{url.scheme}://{url.netloc}{parent}", unquote(name) or url.hostname or ""
+
+    def identity(self, path: str) -> str:
+        return unquote(self.label(path)).rstrip("/")
+
+    def label(self, path: str) -> str:
+        return path if self._is_web else f"{self._scheme}://{path}"
+
+    def _probe(self, path: str) -> Listing:
+        """Most web servers list nothing, so ask for the side files by name."""
+        files = {}
+        for name in SIDE_FILES:
+            with suppress(SourceError):
+                files[name] = self.file(self.join(path, name))
+        return Listing(files, [], [])
+
+    def _file(self, path: str, info: dict[str, Any]) -> File:
+        name = self.split(path)[1]
+        limit = limits.SIDE_FILE_BYTES if name in SIDE_FILES else limits.LOG_BYTES
+        fetch = partial(self._fetch, path, info.get("size") or 0, limit)
+        return File(name, self.label(path), _modified(info), fetch)
+
+    def _fetch(self, path: str, size: int, limit: int) -> IO[bytes]:
+        if size > limit:
+            raise limits.too_large("the file", limit)
+        # A block size of 0 streams, which needs no range requests from a web server.
+        block_size = 0 if self._is_web else None
+        with _explained(), self._fs.open(path, "rb", block_size=block_size) as stream:
+            return spool(stream, limit)
+
+
+def _storage_options(scheme: str) -> dict[str, Any]:
+    # Without `skip_instance_cache`, a second export from one process would see old listings.
+    options: dict[str, Any] = {"skip_instance_cache": True}
+    if scheme in ("http", "https"):
+        import aiohttp
+
+        timeout = aiohttp.ClientTimeout(sock_connect=patience(), sock_read=patience())
+        options["client_kwargs"] = {"timeout": timeout, "trust_env": True}
+    return options
+
+
+def _modified(info: dict[str, Any]) -> float | None:
+    stamp = info.get("LastModified") or info.get("Last-Modified") or info.get("mtime")
+    stamp = stamp or getattr(info.get("last_commit"), "date", None)
+    if isinstance(stamp, str):
+        with suppress(ValueError):
+            stamp = parsedate_to_datetime(stamp)
+    if isinstance(stamp, datetime):
+        return stamp.timestamp()
+    return stamp if isinstance(stamp, float) else None
+
+
+@contextmanager
+def _explained() -> Iterator[None]:
+    """Each file system raises errors of its own, and often hides the cause inside."""
+    try:
+        yield
+    except (SourceError, ImportError):
+        raise
+    except Exception as error:
+        cause = error.__cause__ or error
+        missing = isinstance(cause, FileNotFoundError)
+        detail = "no such file or folder" if missing else f"{type(cause).__name__}: {cause}"
+        raise SourceError(f"cannot be fetched ({' '.join(detail.split())[:300]})") from error
