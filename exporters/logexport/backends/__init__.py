@@ -1,0 +1,1 @@
+"""The exporter protocol, and the built-in exporters."""

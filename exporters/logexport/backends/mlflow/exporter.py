@@ -1,0 +1,181 @@
+"""Keeps the mark in a run's tags. It is written before any point, and sealed after the last."""
+
+from __future__ import annotations
+
+import os
+from _thread import allocate_lock
+from itertools import count, takewhile
+
+from logexport.backends.files import server_lock_path
+from logexport.backends.mark import Mark
+from logexport.backends.mlflow import opening
+from logexport.backends.mlflow.declaration import backend
+from logexport.backends.mlflow.sqlite import SqliteStore, has_expected_shape, is_blank, sqlite_path
+from logexport.backends.mlflow.store import Experiment, RunRow, Store
+from logexport.backends.protocol import Stored, Update
+from logexport.errors import DestinationError, ExportError
+from logexport.run import Series
+
+KEY_TAG = "logexport.key"
+MARK_TAG = "logexport.mark"
+SEAL_TAG = "logexport.complete"
+_TAG_CHARACTERS = 5000  # the least that any MLflow keeps
+_LONGEST_RUN_NAME = 250
+
+
+class MlflowExporter:
+    def __init__(self, uri: str, experiment: Experiment) -> None:
+        self._uri, self._experiment = uri, experiment
+        self._path = sqlite_path(uri)
+        self._is_server = uri.startswith(("http://", "https://", "databricks"))
+        self.concurrency = 8 if self._is_server else 1
+        self.lock_path = (
+            f"{os.path.realpath(self._path)}.logexport.lock"
+            if self._path
+            else server_lock_path(uri.rstrip("/"), *experiment)
+        )
+        self._mutex = allocate_lock()
+        self._store: Store | None = None
+        self._experiment_id: str | None = None
+        self._has_looked = False
+        self._failure: DestinationError | None = None
+
+    def find(self, key: str) -> list[Stored]:
+        if not (opened := self._open(create=False)):
+            return []
+        store, experiment_id = opened
+        return [self._stored(row) for row in store.search(experiment_id, KEY_TAG, key)]
+
+    def has_name(self, name: str) -> bool:
+        opened = self._open(create=False)
+        return opened is not None and opened[0].has_name(opened[1], _fitted(name))
+
+    def write(self, update: Update) -> Stored:
+        store, experiment_id = self._writable()
+        mark = update.mark
+        mark_tags = _mark_tags(mark)
+        with store.transaction():
+            if update.earlier:
+                run_id = update.earlier.id
+                store.log_settings(run_id, {}, mark_tags)
+            else:
+                run_id = store.create_run(
+                    experiment_id, _fitted(update.name), mark.start, mark_tags
+                )
+            tags = {key: str(value) for key, value in {**update.facts, **update.tags}.items()}
+            store.log_settings(
+                run_id, {key: str(value) for key, value in update.params.items()}, tags
+            )
+            store.log_points(run_id, update.curves_and_finals())
+            _confirm(store.get_run(run_id), update)
+            if update.facts:
+                store.finish(
+                    run_id, "KILLED" if mark.training == "unfinished" else "FINISHED", mark.end
+                )
+            store.log_settings(run_id, {}, {SEAL_TAG: mark.seal})
+        return update.applied(run_id, self._location(run_id))
+
+    def read(self, stored: Stored) -> dict[str, Series]:
+        store, _ = self._writable()
+        names = filter(
+            None, [*stored.mark.names.curves.values(), *stored.mark.names.finals.values()]
+        )
+        stored_values = (
+            backend.dialect.stored_values
+        )  # some stores keep Infinity, and some clamp it
+        histories = ((name, store.history(stored.id, name)) for name in names)
+        return {
+            name: Series(steps, stored_values(values))
+            for name, (steps, values) in histories
+            if steps
+        }
+
+    def remove(self, stored: Stored) -> None:
+        store, _ = self._writable()
+        with store.transaction():
+            store.delete_run(stored.id)
+
+    def close(self) -> None:
+        with self._mutex:
+            self._failure = DestinationError("the export was interrupted")
+            if self._store:
+                self._store.close()
+
+    def _writable(self) -> tuple[Store, str]:
+        opened = self._open(create=True)
+        assert opened
+        return opened
+
+    def _open(self, create: bool) -> tuple[Store, str] | None:
+        with self._mutex:
+            if self._failure:  # other threads have queued behind the one that found out
+                raise self._failure
+            try:
+                self._store = self._store or self._open_store(create)
+                if self._store and self._experiment_id is None and (create or not self._has_looked):
+                    self._experiment_id = self._store.experiment_id(self._experiment, create)
+                    self._has_looked = True
+            except ExportError as error:
+                self._failure = (
+                    error if isinstance(error, DestinationError) else DestinationError(error)
+                )
+                raise self._failure from error
+        return (self._store, self._experiment_id) if self._store and self._experiment_id else None
+
+    def _open_store(self, create: bool) -> Store | None:
+        if self._path and is_blank(self._path):
+            if not create:
+                return None
+            opening.create_database(self._path)
+        if self._path and has_expected_shape(self._path) and not os.environ.get("MLFLOW_WORKSPACE"):
+            return SqliteStore(self._path)
+        return opening.open_client(self._uri, create)
+
+    def _stored(self, row: RunRow) -> Stored:
+        parts = takewhile(bool, (row.tags.get(_part_tag(number), "") for number in count()))
+        mark = Mark.decode("".join(parts))
+        finals = {
+            name: row.latest[name] for name in mark.names.finals.values() if name in row.latest
+        }
+        name = mark.name if row.name == _fitted(mark.name) else row.name
+        complete = row.tags.get(SEAL_TAG) == mark.seal
+        return Stored(
+            row.id, name, self._location(row.id), mark, complete, {**row.params}, row.tags, finals
+        )
+
+    def _location(self, run_id: str) -> str:
+        separator = "/" if self._is_server else ""
+        return (
+            f"{self._uri.rstrip('/')}{separator}#/experiments/{self._experiment_id}/runs/{run_id}"
+        )
+
+
+def _fitted(name: str) -> str:
+    return name[-_LONGEST_RUN_NAME:]
+
+
+def _part_tag(number: int) -> str:
+    return f"{MARK_TAG}.{number}" if number else MARK_TAG
+
+
+def _mark_tags(mark: Mark) -> dict[str, str]:
+    text = mark.encode()
+    # A mark can get shorter by a few characters, so end with an empty part near a boundary.
+    starts = range(0, len(text) + 1000, _TAG_CHARACTERS)
+    parts = {_part_tag(n): text[start : start + _TAG_CHARACTERS] for n, start in enumerate(starts)}
+    return {KEY_TAG: mark.key, **parts}
+
+
+def _confirm(row: RunRow, update: Update) -> None:
+    for curves in update.curves_and_finals():
+        for name, values in curves.columns.items():
+            if name not in row.latest or not backend.dialect.stores_alike(
+                row.latest[name], values[-1]
+            ):
+                raise ExportError(
+                    f"MLflow accepted {name} but does not give its last value back; export again"
+                )
+    if missing := sorted(update.params.keys() - row.params.keys()):
+        raise ExportError(
+            f"MLflow accepted the param {missing[0]} but does not give it back; export again"
+        )

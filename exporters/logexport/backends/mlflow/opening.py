@@ -1,0 +1,126 @@
+"""Starts MLflow's client without migrating a database or leaving a trace in this process."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+
+from logexport.backends.mlflow.store import Store
+from logexport.errors import DestinationError, missing_extra
+from logexport.patience import patience
+
+_DATABASES = ("sqlite", "postgresql", "mysql", "mssql")
+
+
+def open_client(uri: str, create: bool) -> Store | None:
+    """None for a store that does not exist yet, unless it may be created."""
+    with ExitStack() as resources:
+        resources.enter_context(_quiet_client())
+        with _explained():
+            from mlflow import MlflowClient
+
+            from logexport.backends.mlflow.client import ClientStore
+
+            if _is_new(uri) and not create:
+                return None
+            client = MlflowClient(uri)
+        return ClientStore(client, uri, resources.pop_all())
+
+
+def create_database(path: str) -> None:
+    """Builds it under another name, since one that is cut short is of no use to anyone."""
+    import shutil
+
+    path = os.path.realpath(path)
+    staging = f"{path}.logexport.partial"
+    shutil.rmtree(staging, ignore_errors=True)
+    os.makedirs(staging)
+    try:
+        with _quiet_client(), _explained():
+            from mlflow.store.tracking.sqlalchemy_store import SqlAlchemyStore
+
+            # MLflow keeps an engine for each URI that it has seen, so this name is never reused.
+            new = os.path.join(staging, f"{os.urandom(4).hex()}.db")
+            SqlAlchemyStore(f"sqlite:///{new}", os.path.abspath("mlruns")).engine.dispose()
+        if not os.path.exists(path) or not os.path.getsize(path):
+            os.replace(new, path)
+    finally:
+        shutil.rmtree(staging, ignore_errors=True)
+
+
+def _is_new(uri: str) -> bool:
+    """Raises for a database of another MLflow version, which the client would migrate."""
+    if not uri.startswith(_DATABASES) or "://" not in uri:
+        folder = uri.removeprefix("file:").removeprefix("//")
+        return (
+            "://" not in folder and not uri.startswith("databricks") and not os.path.exists(folder)
+        )
+    import sqlalchemy
+    from mlflow.exceptions import MlflowException
+    from mlflow.store.db.utils import _verify_schema
+
+    engine = sqlalchemy.create_engine(uri)
+    try:
+        if not sqlalchemy.inspect(engine).get_table_names():
+            return True
+        _verify_schema(engine)
+    except MlflowException:
+        raise DestinationError(
+            "this database is not of the installed MLflow's version, and logexport never migrates "
+            "one. Export through its server, install the MLflow that made it, or back it up and "
+            "run 'mlflow db upgrade'"
+        ) from None
+    finally:
+        engine.dispose()
+    return False
+
+
+@contextmanager
+def _quiet_client() -> Iterator[None]:
+    """MLflow takes these settings only from the environment, and reads them at each request."""
+    import logging
+
+    defaults = {
+        "MLFLOW_DISABLE_TELEMETRY": "true",
+        "MLFLOW_SUPPRESS_PRINTING_URL_TO_STDOUT": "true",
+        "MLFLOW_HTTP_REQUEST_TIMEOUT": str(max(1, round(patience()))),
+    }
+    settings = {key: value for key, value in defaults.items() if key not in os.environ}
+    # The client would also repeat a request that creates a run. ClientStore knows what is safe.
+    settings["MLFLOW_HTTP_REQUEST_MAX_RETRIES"] = "0"
+    before = {key: os.environ.get(key) for key in settings}
+    os.environ.update(settings)
+    with ExitStack() as undo:
+        for key, value in before.items():
+            undo.callback(_set_variable, key, value)
+        with _explained():
+            import mlflow
+
+        for logger in map(logging.getLogger, (mlflow.__name__, "alembic")):
+            undo.callback(logger.setLevel, logger.level)
+            logger.setLevel(logging.CRITICAL)
+        yield
+
+
+def _set_variable(key: str, value: str | None) -> None:
+    if value is None:
+        os.environ.pop(key, None)
+    else:
+        os.environ[key] = value
+
+
+@contextmanager
+def _explained() -> Iterator[None]:
+    try:
+        yield
+    except DestinationError:
+        raise
+    except ImportError as error:
+        is_driver = (error.name or "").partition(".")[0] not in ("mlflow", "sqlalchemy", "alembic")
+        advice = "install the database's driver" if is_driver else missing_extra("mlflow")
+        raise DestinationError(f"{error}; {advice}") from error
+    except Exception as error:
+        raise DestinationError(
+            f"MLflow cannot open the store: {' '.join(str(error).split())[:400]}"
+        ) from error

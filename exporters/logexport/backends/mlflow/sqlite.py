@@ -1,0 +1,221 @@
+"""Writes a SQLite store without importing MLflow: the client's own rows, in one transaction."""
+
+from __future__ import annotations
+
+import math
+import os
+import sqlite3
+import sys
+import time
+from array import array
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
+from typing import Any
+from urllib.parse import quote, unquote
+
+from logexport.backends.mlflow.store import (
+    Experiment,
+    RunRow,
+    deleted_experiment,
+    milliseconds,
+    unknown_experiment,
+)
+from logexport.backends.protocol import Curves
+from logexport.errors import DestinationError
+from logexport.patience import patience
+from logexport.run import Series
+
+_METRIC_COLUMNS = "key value timestamp step is_nan run_uuid"
+_SHAPE = {
+    "metrics": _METRIC_COLUMNS,
+    "latest_metrics": _METRIC_COLUMNS,
+    "params": "key value run_uuid",
+    "tags": "key value run_uuid",
+    "experiments": "experiment_id name artifact_location lifecycle_stage creation_time "
+    "last_update_time",
+    "runs": "run_uuid name source_type source_name entry_point_name user_id status start_time "
+    "end_time source_version lifecycle_stage artifact_uri experiment_id deleted_time",
+}
+_ROWS_A_STATEMENT = 250  # within the 999 variables of older SQLite builds
+_LARGEST = sys.float_info.max
+
+
+def sqlite_path(uri: str) -> str | None:
+    if not uri.startswith("sqlite:///"):
+        return None
+    return unquote(uri.removeprefix("sqlite:///").partition("?")[0])
+
+
+def is_blank(path: str) -> bool:
+    return not os.path.exists(path) or (os.path.isfile(path) and not os.path.getsize(path))
+
+
+def has_expected_shape(path: str) -> bool:
+    with _explained(path), closing(_connect(path)) as connection:
+        for table, expected in _SHAPE.items():
+            found = connection.execute("SELECT name FROM pragma_table_info(?)", [table])
+            columns = {name for (name,) in found}
+            if table == "experiments" and "workspace" in columns:
+                columns.remove("workspace")
+                if connection.execute(
+                    "SELECT 1 FROM experiments WHERE workspace != 'default'"
+                ).fetchone():
+                    return False
+            if columns != set(expected.split()):
+                return False
+    return True
+
+
+class SqliteStore:
+    def __init__(self, path: str) -> None:
+        self._path = path
+        with _explained(path):
+            self._connection = _connect(path)
+        self._run("PRAGMA cache_size = -65536")
+
+    @contextmanager
+    def transaction(self) -> Iterator[None]:
+        with _explained(self._path), self._connection:
+            self._connection.execute("BEGIN IMMEDIATE")
+            yield
+
+    def experiment_id(self, experiment: Experiment, create: bool) -> str | None:
+        query = "SELECT experiment_id, lifecycle_stage, name FROM experiments WHERE "
+        query += "experiment_id = ?" if experiment.id else "name = ?"
+        for number, stage, name in self._run(query, experiment.id or experiment.name):
+            if stage != "active":
+                raise deleted_experiment(name)
+            return str(number)
+        if experiment.id:
+            raise unknown_experiment(experiment.id)
+        return self._create_experiment(experiment.name) if create else None
+
+    def search(self, experiment_id: str, tag: str, value: str) -> list[RunRow]:
+        found = self._run(
+            "SELECT run_uuid FROM tags CROSS JOIN runs USING (run_uuid) "
+            "WHERE key = ? AND value = ? AND experiment_id = ? AND lifecycle_stage = 'active'",
+            *(tag, value, int(experiment_id)),
+        )
+        return [self.get_run(run_id) for (run_id,) in found]
+
+    def has_name(self, experiment_id: str, name: str) -> bool:
+        query = (
+            "SELECT 1 FROM runs WHERE name = ? AND experiment_id = ? AND lifecycle_stage = 'active'"
+        )
+        return bool(self._run(query, name, int(experiment_id)))
+
+    def create_run(self, experiment_id: str, name: str, start: float, tags: dict[str, str]) -> str:
+        run_id = os.urandom(16).hex()
+        self._run(
+            "INSERT INTO runs (run_uuid, name, source_type, source_name, entry_point_name, user_id, "
+            "status, start_time, source_version, lifecycle_stage, artifact_uri, experiment_id) "
+            "SELECT ?1, ?2, 'UNKNOWN', '', '', 'unknown', 'RUNNING', ?3, '', 'active', "
+            "rtrim(artifact_location, '/') || '/' || ?1 || '/artifacts', experiment_id "
+            "FROM experiments WHERE experiment_id = ?4",
+            *(run_id, name, milliseconds(start), int(experiment_id)),
+        )
+        self.log_settings(run_id, {}, {**tags, "mlflow.runName": name})
+        return run_id
+
+    def log_settings(self, run_id: str, params: dict[str, str], tags: dict[str, str]) -> None:
+        for action, settings in ("INSERT INTO params", params), ("REPLACE INTO tags", tags):
+            rows = [(key, value, run_id) for key, value in settings.items()]
+            self._connection.executemany(f"{action} (key, value, run_uuid) VALUES (?, ?, ?)", rows)
+
+    def log_points(self, run_id: str, all_curves: list[Curves]) -> None:
+        for curves in all_curves:
+            cells: list[Any] = [None] * (3 * len(curves.steps))
+            cells[1::3], cells[2::3] = map(milliseconds, curves.times), curves.steps
+            for name in sorted(curves.columns):
+                values = curves.columns[name].tolist()
+                if not math.isfinite(sum(values)):
+                    values = [v if v != v else max(-_LARGEST, min(v, _LARGEST)) for v in values]
+                cells[::3] = values
+                for start in range(0, len(cells), 3 * _ROWS_A_STATEMENT):
+                    self._insert_points(
+                        "IGNORE INTO metrics",
+                        name,
+                        run_id,
+                        cells[start : start + 3 * _ROWS_A_STATEMENT],
+                    )
+                self._insert_points("REPLACE INTO latest_metrics", name, run_id, cells[-3:])
+
+    def finish(self, run_id: str, status: str, end: float) -> None:
+        self._run(
+            "UPDATE runs SET status = ?, end_time = ? WHERE run_uuid = ?",
+            status,
+            milliseconds(end),
+            run_id,
+        )
+
+    def get_run(self, run_id: str) -> RunRow:
+        [(name,)] = self._run("SELECT name FROM runs WHERE run_uuid = ?", run_id)
+        params = self._run("SELECT key, value FROM params WHERE run_uuid = ?", run_id)
+        tags = self._run("SELECT key, value FROM tags WHERE run_uuid = ?", run_id)
+        latest = self._run(
+            "SELECT key, value, is_nan FROM latest_metrics WHERE run_uuid = ?", run_id
+        )
+        values = {key: math.nan if is_nan else value for key, value, is_nan in latest}
+        return RunRow(run_id, name or "", dict(params), dict(tags), values)
+
+    def history(self, run_id: str, name: str) -> Series:
+        rows = self._run(
+            "SELECT step, value, is_nan FROM metrics WHERE run_uuid = ? AND key = ? "
+            "ORDER BY step, timestamp",
+            *(run_id, name),
+        )
+        values = [math.nan if is_nan else value for _, value, is_nan in rows]
+        return Series(array("q", [row[0] for row in rows]), array("d", values))
+
+    def delete_run(self, run_id: str) -> None:
+        query = "UPDATE runs SET lifecycle_stage = 'deleted', deleted_time = ? WHERE run_uuid = ?"
+        self._run(query, milliseconds(time.time()), run_id)
+
+    def close(self) -> None:
+        self._connection.close()
+
+    def _insert_points(self, action: str, name: str, run_id: str, cells: list[Any]) -> None:
+        # SQLite binds NaN as NULL, and MLflow stores it as 0 with a flag.
+        self._connection.execute(
+            f"INSERT OR {action} (key, run_uuid, value, is_nan, timestamp, step) "
+            "SELECT ?, ?, ifnull(column1, 0.0), column1 IS NULL, column2, column3 "
+            f"FROM (VALUES {', '.join(['(?, ?, ?)'] * (len(cells) // 3))})",
+            [name, run_id, *cells],
+        )
+
+    def _create_experiment(self, name: str) -> str:
+        with self.transaction():
+            self._run(
+                "INSERT INTO experiments (name, lifecycle_stage, creation_time, last_update_time) "
+                "VALUES (?1, 'active', ?2, ?2)",
+                *(name, milliseconds(time.time())),
+            )
+            [(number,)] = self._run("SELECT last_insert_rowid()")
+            # Beside the default experiment's artifacts, where this store's server puts them.
+            default = self._run("SELECT artifact_location FROM experiments WHERE experiment_id = 0")
+            root = (
+                default[0][0].removesuffix("/0")
+                if default and default[0][0]
+                else os.path.abspath("mlruns")
+            )
+            query = "UPDATE experiments SET artifact_location = ? WHERE experiment_id = ?"
+            self._run(query, f"{root}/{number}", number)
+        return str(number)
+
+    def _run(self, query: str, *parameters: object) -> list[Any]:
+        with _explained(self._path):
+            return self._connection.execute(query, parameters).fetchall()
+
+
+def _connect(path: str) -> sqlite3.Connection:
+    uri = f"file:{quote(os.path.abspath(path).replace(os.sep, '/'))}?mode=rw"
+    return sqlite3.connect(uri, uri=True, timeout=patience(), isolation_level=None)
+
+
+@contextmanager
+def _explained(path: str) -> Iterator[None]:
+    try:
+        yield
+    except sqlite3.Error as error:
+        advice = "; export again once the other program is done" if "locked" in str(error) else ""
+        raise DestinationError(f"{path}: {error}{advice}") from error

@@ -1,0 +1,66 @@
+"""What the exporter needs of MLflow, by either route: the client, or SQLite directly."""
+
+from __future__ import annotations
+
+from contextlib import AbstractContextManager
+from typing import NamedTuple, Protocol
+
+from logexport.backends.protocol import Curves
+from logexport.errors import DestinationError
+from logexport.run import Series
+
+
+class Experiment(NamedTuple):
+    name: str
+    id: str | None  # if given, it decides
+
+
+class RunRow(NamedTuple):
+    id: str
+    name: str
+    params: dict[str, str]
+    tags: dict[str, str]
+    latest: dict[str, float]
+
+
+class Store(Protocol):
+    def transaction(self) -> AbstractContextManager[object]: ...
+
+    def experiment_id(self, experiment: Experiment, create: bool) -> str | None: ...
+
+    def search(self, experiment_id: str, tag: str, value: str) -> list[RunRow]: ...
+
+    def has_name(self, experiment_id: str, name: str) -> bool: ...
+
+    def create_run(
+        self, experiment_id: str, name: str, start: float, tags: dict[str, str]
+    ) -> str: ...
+
+    def log_settings(self, run_id: str, params: dict[str, str], tags: dict[str, str]) -> None: ...
+
+    def log_points(self, run_id: str, all_curves: list[Curves]) -> None: ...
+
+    def finish(self, run_id: str, status: str, end: float) -> None: ...
+
+    def get_run(self, run_id: str) -> RunRow: ...
+
+    def history(self, run_id: str, name: str) -> Series: ...
+
+    def delete_run(self, run_id: str) -> None: ...
+
+    def close(self) -> None: ...
+
+
+def milliseconds(seconds: float) -> int:
+    return round(seconds * 1000)
+
+
+def deleted_experiment(name: str) -> DestinationError:
+    return DestinationError(
+        f"the experiment '{name}' is deleted, and MLflow keeps its name blocked; restore it "
+        "('mlflow experiments restore'), purge it ('mlflow gc'), or give another --experiment"
+    )
+
+
+def unknown_experiment(number: str) -> DestinationError:
+    return DestinationError(f"there is no experiment with the id {number} (MLFLOW_EXPERIMENT_ID)")

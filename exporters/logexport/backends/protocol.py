@@ -1,0 +1,104 @@
+"""What a tracker's exporter provides and is given. It stores and reads; it decides nothing."""
+
+from __future__ import annotations
+
+from array import array
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, NamedTuple, Protocol
+
+from logexport.backends.mark import Mark
+from logexport.normalize.names import Dialect
+from logexport.run import Param, Series
+
+if TYPE_CHECKING:
+    import click
+
+
+class Curves(NamedTuple):
+    """Metrics that have points on the same steps. Steps rise; times are seconds since 1970."""
+
+    steps: array[int]
+    times: array[float]
+    columns: dict[str, array[float]]
+
+
+class Stored(NamedTuple):
+    """An earlier export, as the destination holds it."""
+
+    id: str
+    name: str
+    location: str  # a URL or a path
+    mark: Mark
+    complete: bool  # everything that the mark intends has arrived
+    params: dict[str, Param]
+    tags: dict[str, str]
+    finals: dict[str, float]
+    damage: str = ""  # why the run is known to lack something although it was completed
+
+
+class Update(NamedTuple):
+    """What to add to the destination: a new run, or what `earlier` lacks."""
+
+    name: str
+    mark: Mark
+    earlier: Stored | None
+    replaces: list[Stored]  # these will be removed after this is written
+    curves: list[Curves]
+    finals: dict[str, float]  # at `last_step` and `mark.end`
+    last_step: int
+    params: dict[str, Param]  # only keys that the run does not have yet
+    tags: dict[str, str]  # a bare label has the value ""
+    facts: dict[str, Param]  # what moves as the run grows; these overwrite
+    latest: dict[str, tuple[int, float]]  # each curve's last step and value, sent now or before
+
+    def applied(self, run_id: str, location: str) -> Stored:
+        """The run as it is once this update has arrived."""
+        old = self.earlier or Stored(run_id, self.name, location, self.mark, True, {}, {}, {})
+        merged = (old.params | self.params, old.tags | self.tags, old.finals | self.finals)
+        return Stored(run_id, self.name, location, self.mark, True, *merged)
+
+    def curves_and_finals(self) -> list[Curves]:
+        """For trackers that keep a final value as one more point."""
+        finals = {name: array("d", [value]) for name, value in self.finals.items()}
+        at_end = Curves(array("q", [self.last_step]), array("d", [self.mark.end]), finals)
+        return [*self.curves, at_end] if finals else self.curves
+
+
+class Exporter(Protocol):
+    """One destination. Nothing is written before `write`, so that a dry run is safe."""
+
+    @property
+    def concurrency(self) -> int:
+        """How many runs may be handled at once, each in a thread."""
+
+    @property
+    def lock_path(self) -> str:
+        """A file name for keeping two exports to this destination apart."""
+
+    def find(self, key: str) -> list[Stored]:
+        """The runs whose mark has this key, without those that the user deleted."""
+
+    def has_name(self, name: str) -> bool: ...
+
+    def write(self, update: Update) -> Stored:
+        """Returns once the data is known to have arrived."""
+
+    def read(self, stored: Stored) -> dict[str, Series]:
+        """Every point, in the order of step and time. A final value is its series' last point."""
+
+    def remove(self, stored: Stored) -> None: ...
+
+    def close(self) -> None:
+        """Stops any work that other threads still do, and releases everything."""
+
+
+class Backend(NamedTuple):
+    """What an entry point in the group `logexport.exporters` refers to."""
+
+    help: str
+    connect: Callable[..., Exporter]  # called with the values of `options`, by name
+    options: Sequence[click.Option] = ()
+    dialect: Dialect = Dialect()
+    # Both are called like `connect`: one says how to see the runs, the other adds `--serve`.
+    how_to_open: Callable[..., str | None] | None = None
+    serve: Callable[..., None] | None = None

@@ -1,0 +1,5 @@
+"""TensorBoard: event files in a log folder."""
+
+from logexport.backends.tensorboard.declaration import backend
+
+__all__ = ["backend"]

@@ -1,0 +1,160 @@
+"""The bytes of an event file.
+
+Importing tensorboard's message classes takes a third of a small export, and filling them takes
+most of a large one. So the fields are written by number, and a test holds every byte equal to
+what those classes and tensorboard's own writer give.
+"""
+
+from __future__ import annotations
+
+import struct
+from array import array
+from bisect import bisect_left
+from collections.abc import Iterator, Mapping
+from itertools import accumulate
+from typing import IO
+
+from fastcrc.crc32 import iscsi as crc32c
+
+from logexport.backends import wire
+from logexport.backends.protocol import Curves
+from logexport.errors import ExportError
+from logexport.run import Param
+
+LOSS_CHART = r"^(train/loss|eval/(.*_)?loss)$"
+
+_HEADER_BYTES = 12  # a record's length, and the length's checksum
+_CHUNK_BYTES = 512 * 1024  # stays in the processor's cache while its columns are filled
+_FEWEST_ROWS = 256
+_DT_FLOAT, _DT_STRING = 1, 7
+_MORE_FOLLOWS = bytes(range(128, 256)) * 2
+_LAST_BYTE = bytes(range(128)) * 2
+
+
+def file_version(time: float) -> bytes:
+    return _event(time, wire.text(3, "brain.Event:2"))
+
+
+def log_message(time: float, message: str) -> bytes:
+    """An event that neither loader shows."""
+    return _event(time, wire.nested(6, wire.text(2, message)))
+
+
+def session_start(time: float) -> bytes:
+    """Makes a running TensorBoard forget what it has read of this folder."""
+    return _event(time, wire.nested(7, wire.integer(1, 1)))
+
+
+def hparams(time: float, values: Mapping[str, Param]) -> bytes:
+    entries = (wire.nested(1, wire.text(1, key), _hparam(values[key])) for key in sorted(values))
+    session = wire.nested(3, *entries, wire.double(5, time))
+    nothing = wire.integer(1, _DT_FLOAT) + wire.nested(2) + wire.nested(4, bytes(4))
+    return _plugin_event(time, "_hparams_/session_start_info", "hparams", session, nothing)
+
+
+def loss_chart(time: float) -> bytes:
+    chart = wire.nested(2, wire.text(1, "train and eval"), wire.nested(2, wire.text(1, LOSS_CHART)))
+    layout = wire.nested(2, wire.text(1, "Loss"), chart)
+    return _plugin_event(time, "custom_scalars__config__", "custom_scalars", b"", _string(layout))
+
+
+def text(time: float, step: int, tag: str, markdown: str) -> bytes:
+    return _plugin_event(time, tag, "text", b"", _string(markdown.encode()), step)
+
+
+def scalars(curves: Curves) -> Iterator[bytearray]:
+    """An event for each step. Those whose steps take equally many bytes share one template."""
+    start = 0
+    for step_bytes in range(10):
+        stop = bisect_left(curves.steps, 1 << 7 * step_bytes)
+        if start < stop:
+            yield from _fill_template(curves, start, stop, step_bytes)
+        start = stop
+
+
+def as_float32(values: array[float]) -> bytes:
+    try:
+        return struct.Struct(f"{len(values)}f").pack(*values)
+    except OverflowError:  # newer Pythons refuse to round 1e300 to infinity here
+        return array("f", values).tobytes()
+
+
+def read_records(file: IO[bytes]) -> Iterator[bytes]:
+    while header := file.read(_HEADER_BYTES):
+        intact = header[8:] == _checksum(header[:8])
+        payload = file.read(int.from_bytes(header[:8], "little")) if intact else b""
+        if not intact or file.read(4) != _checksum(payload):
+            raise ExportError(f"{file.name} is damaged; delete its folder and export again")
+        yield payload
+
+
+def _fill_template(curves: Curves, start: int, stop: int, step_bytes: int) -> Iterator[bytearray]:
+    values = [wire.nested(1, wire.text(1, tag), wire.single(2, 0)) for tag in curves.columns]
+    template = _event(0.0, wire.nested(5, *values), curves.steps[start])
+    size = len(template)
+    time_at = _HEADER_BYTES + 1
+    step_at = time_at + 8 + 1
+    value_ends = accumulate(map(len, values[1:]), initial=size - 4 - sum(map(len, values[1:])))
+    value_offsets = [end - 4 for end in value_ends]
+
+    rows = max(_FEWEST_ROWS, _CHUNK_BYTES // size)
+    for low in range(start, stop, rows):
+        high = min(low + rows, stop)
+        chunk = bytearray(template) * (high - low)
+        _scatter(chunk, size, time_at, curves.times[low:high].tobytes(), 8)
+        for position, group in enumerate(_varint_bytes(curves.steps[low:high], step_bytes)):
+            chunk[step_at + position :: size] = group
+        for offset, column in zip(value_offsets, curves.columns.values(), strict=True):
+            _scatter(chunk, size, offset, as_float32(column[low:high]), 4)
+        data, length = bytes(chunk), size - _HEADER_BYTES - 4
+        sums = [crc32c(data[at : at + length]) for at in range(_HEADER_BYTES, len(data), size)]
+        _scatter(chunk, size, size - 4, _masked(sums), 4)
+        yield chunk
+
+
+def _scatter(chunk: bytearray, stride: int, offset: int, data: bytes, width: int) -> None:
+    for position in range(width):
+        chunk[offset + position :: stride] = data[position::width]
+
+
+def _varint_bytes(numbers: array[int], length: int) -> Iterator[bytes]:
+    """The first byte of each number's varint, then the second, and so on."""
+    whole = int.from_bytes(numbers, "little")
+    for position in range(length):
+        low_bytes = (whole >> 7 * position).to_bytes(8 * len(numbers), "little")[::8]
+        yield low_bytes.translate(_MORE_FOLLOWS if position < length - 1 else _LAST_BYTE)
+
+
+def _masked(sums: list[int]) -> bytes:
+    masked = [((crc >> 15 | crc << 17) + 0xA282EAD8) & 0xFFFFFFFF for crc in sums]
+    return struct.Struct(f"<{len(sums)}I").pack(*masked)
+
+
+def _checksum(data: bytes) -> bytes:
+    return _masked([crc32c(data)])
+
+
+def _event(time: float, content: bytes, step: int = 0) -> bytes:
+    payload = wire.double(1, time) + (wire.integer(2, step) if step else b"") + content
+    length = struct.pack("<Q", len(payload))
+    return length + _checksum(length) + payload + _checksum(payload)
+
+
+def _plugin_event(
+    time: float, tag: str, plugin: str, content: bytes, tensor: bytes, step: int = 0
+) -> bytes:
+    plugin_data = wire.nested(1, wire.text(1, plugin), wire.nested(2, content) if content else b"")
+    value = wire.nested(1, wire.text(1, tag), wire.nested(8, tensor), wire.nested(9, plugin_data))
+    return _event(time, wire.nested(5, value), step)
+
+
+def _string(content: bytes) -> bytes:
+    return wire.integer(1, _DT_STRING) + wire.nested(2) + wire.nested(8, content)
+
+
+def _hparam(value: Param) -> bytes:
+    if isinstance(value, bool):
+        return wire.nested(2, wire.integer(4, value))
+    if isinstance(value, int | float):
+        return wire.nested(2, wire.double(2, value))
+    return wire.nested(2, wire.text(3, str(value)))

@@ -1,0 +1,163 @@
+"""Keeps each run in a folder. Every export adds an event file that opens with the run's state."""
+
+from __future__ import annotations
+
+import json
+import os
+import time
+from array import array
+from collections import defaultdict
+from collections.abc import Iterator
+from contextlib import suppress
+from functools import cached_property
+from itertools import islice
+
+from logexport.backends.files import LOCK_NAME, safe_path, write_whole
+from logexport.backends.mark import Mark
+from logexport.backends.protocol import Stored, Update
+from logexport.backends.tensorboard import events
+from logexport.backends.tensorboard.index import EventFile, Index, event_files
+from logexport.errors import ExportError, OptionError
+from logexport.run import Param, Series
+
+_STATE_OPENING = b'{"logexport":'
+
+
+class TensorBoardExporter:
+    concurrency = 1
+
+    def __init__(self, logdir: str) -> None:
+        if "://" in logdir or not logdir:
+            raise OptionError(f"--logdir must be a folder on this machine, not '{logdir}'")
+        self._logdir = logdir
+        self.lock_path = os.path.join(logdir, LOCK_NAME)
+
+    @cached_property
+    def _index(self) -> Index:
+        return Index(self._logdir)
+
+    def find(self, key: str) -> list[Stored]:
+        found = []
+        for name in self._index.folders(key):
+            folder = self._folder(name)
+            latest = {file.run_id: file for file in _files_with_points(folder) if file.key == key}
+            found += [_read_state(folder, name, file) for file in latest.values()]
+        return found
+
+    def has_name(self, name: str) -> bool:
+        folder = self._folder(safe_path(name))
+        if not os.path.isdir(folder):
+            return os.path.lexists(folder)
+        with os.scandir(folder) as entries:
+            # Another tool's file may be empty only so far.
+            return any(
+                "tfevents" in entry.name
+                and (entry.stat().st_size or not EventFile.parse(entry.name))
+                for entry in entries
+            )
+
+    def write(self, update: Update) -> Stored:
+        earlier = update.earlier
+        same_folder = earlier or next(
+            (old for old in update.replaces if old.name == update.name), None
+        )
+        name = same_folder.name if same_folder else safe_path(update.name)
+        folder = self._folder(name)
+        stored = update.applied(earlier.id if earlier else os.urandom(4).hex(), folder)
+        sequences = [file.sequence for file in event_files(folder)]
+        # A running TensorBoard only reads on in files with later names.
+        sequence = max(int(time.time()), max(sequences, default=0) + 1)
+        file = EventFile(sequence, update.mark.key, stored.id, "points")
+        if not earlier:
+            self._index.add(file.key, name)
+        elif update.params or update.tags:
+            # Both loaders take the hyper-parameters from the first file that has any.
+            first = file._replace(sequence=max(0, sequences[0] - 1), kind="hparams")
+            start = update.mark.start
+            write_whole(
+                os.path.join(folder, first.name),
+                [events.file_version(start), events.hparams(start, _hparams(stored))],
+            )
+        write_whole(os.path.join(folder, file.name), _events(update, stored))
+        return stored._replace(name=name)
+
+    def read(self, stored: Stored) -> dict[str, Series]:
+        from tensorboard.compat.proto.event_pb2 import Event
+
+        series: dict[str, Series] = defaultdict(lambda: Series(array("q"), array("d")))
+        for file in _files_with_points(stored.location):
+            if file.run_id != stored.id:
+                continue
+            with open(os.path.join(stored.location, file.name), "rb") as stream:
+                for event in map(Event.FromString, events.read_records(stream)):
+                    step = event.step
+                    for value in event.summary.value:
+                        steps, values = series[value.tag]
+                        steps.append(step)
+                        values.append(value.simple_value)
+        return dict(series)
+
+    def remove(self, stored: Stored) -> None:
+        folder = stored.location
+        is_reused = any(file.run_id != stored.id for file in _files_with_points(folder))
+        for file in event_files(folder):
+            path = os.path.join(folder, file.name)
+            if is_reused and file.run_id == stored.id:
+                # The Python loader stops reading a folder when its current file vanishes.
+                write_whole(path, [])
+            elif not is_reused:
+                os.remove(path)
+        with suppress(OSError):
+            os.rmdir(folder)
+
+    def close(self) -> None:
+        """Nothing is kept open."""
+
+    def _folder(self, name: str) -> str:
+        return os.path.join(self._logdir, *name.split("/"))
+
+
+def _files_with_points(folder: str) -> list[EventFile]:
+    return [
+        file
+        for file in event_files(folder)
+        if file.kind == "points" and os.path.getsize(os.path.join(folder, file.name))
+    ]
+
+
+def _events(update: Update, stored: Stored) -> Iterator[bytes | bytearray]:
+    mark = update.mark
+    state = {"logexport": mark.encode(), "params": stored.params, "tags": stored.tags}
+    yield events.file_version(mark.start)
+    yield events.log_message(mark.start, json.dumps({**state, "finals": stored.finals}))
+    if not update.earlier:
+        yield events.session_start(mark.start)
+        yield events.hparams(mark.start, _hparams(stored))
+        yield events.loss_chart(mark.start)
+    for curves in update.curves_and_finals():
+        yield from events.scalars(curves)
+    if update.facts:
+        # Indented, it is a code block, so that nothing in it is read as Markdown.
+        lines = (
+            f"    {key}: {' '.join(str(value).split())}" for key, value in update.facts.items()
+        )
+        yield events.text(mark.end, update.last_step, "logexport", "\n".join(lines))
+
+
+def _hparams(stored: Stored) -> dict[str, Param]:
+    return {**{f"tag.{key}": value or True for key, value in stored.tags.items()}, **stored.params}
+
+
+def _read_state(folder: str, name: str, file: EventFile) -> Stored:
+    path = os.path.join(folder, file.name)
+    with open(path, "rb") as stream:
+        head = b"".join(islice(events.read_records(stream), 2))
+    if _STATE_OPENING not in head:
+        raise ExportError(
+            f"{path} was rewritten by another program; delete its folder and export again"
+        )
+    state = json.loads(head[head.index(_STATE_OPENING) :])
+    mark = Mark.decode(state["logexport"])
+    return Stored(
+        file.run_id, name, folder, mark, True, state["params"], state["tags"], state["finals"]
+    )

@@ -1,0 +1,122 @@
+"""The command, its options, and W&B's rules for names."""
+
+from __future__ import annotations
+
+import os
+from importlib.util import find_spec
+from typing import NamedTuple
+
+import click
+
+from logexport.backends.protocol import Backend, Exporter
+from logexport.errors import DestinationError, OptionError, missing_extra
+from logexport.normalize.names import Dialect, prefixed
+from logexport.redact import printable
+
+_HELP = """Send runs to Weights & Biases, or write them for a later 'wandb sync'.
+
+\b
+Examples:
+  logexport wandb out/trainer_state.json --project sft
+  logexport wandb ~/outputs --project sft --offline wandb_runs
+"""
+X_AXIS = "train/global_step"
+_SUMMARY_KEYS = frozenset(
+    {
+        "train_runtime",
+        "train_samples_per_second",
+        "train_steps_per_second",
+        "train_loss",
+        "total_flos",
+    }
+)
+_FACTS = ("global_step", "best_metric", "best_global_step", "best_model_checkpoint")
+_LONGEST_PROJECT_NAME = 128
+_ILLEGAL_IN_PROJECT_NAME = "/\\#?%:"
+
+
+class Target(NamedTuple):
+    project: str
+    entity: str | None
+    group: str | None
+
+
+def _offline_folder(given: str | os.PathLike[str] | None) -> str | None:
+    if given:
+        return os.path.expanduser(given)
+    if os.environ.get("WANDB_MODE") in ("offline", "dryrun"):
+        return os.path.join(os.environ.get("WANDB_DIR", ""), "wandb")
+    return None
+
+
+def _connect(
+    project: str | None = None,
+    entity: str | None = None,
+    group: str | None = None,
+    offline: str | os.PathLike[str] | None = None,
+) -> Exporter:
+    target = Target(
+        project or os.environ.get("WANDB_PROJECT") or "huggingface",
+        entity or os.environ.get("WANDB_ENTITY") or None,
+        group or os.environ.get("WANDB_RUN_GROUP") or None,
+    )
+    for name in filter(None, (target.project, target.entity)):
+        if len(name) > _LONGEST_PROJECT_NAME or set(name) & set(_ILLEGAL_IN_PROJECT_NAME):
+            raise OptionError(
+                f"W&B does not allow '{name}' as a project or entity: a name has at most "
+                f"{_LONGEST_PROJECT_NAME} characters, and none of {_ILLEGAL_IN_PROJECT_NAME}"
+            )
+    # A folder called `wandb` in the working directory is found too, but has no origin.
+    if not ((spec := find_spec("wandb")) and spec.origin):
+        raise DestinationError(missing_extra("wandb"))
+    if folder := _offline_folder(offline):
+        from logexport.backends.wandb.offline import OfflineExporter
+
+        return OfflineExporter(folder, target)
+    if os.environ.get("WANDB_MODE") == "disabled":
+        raise DestinationError("WANDB_MODE is 'disabled', so nothing can be sent; unset it")
+    from logexport.backends.wandb.isolated import IsolatedExporter
+
+    return IsolatedExporter(target)
+
+
+def _how_to_open(offline: str | None = None, **_: object) -> str | None:
+    import shlex
+
+    folder = _offline_folder(offline)
+    return folder and f"To upload the runs: wandb sync {shlex.quote(printable(folder))}"
+
+
+def _legal_name(name: str) -> str:
+    """Names that begin with an underscore are W&B's own."""
+    return f"x{name}" if name.startswith("_") else name
+
+
+backend = Backend(
+    help=_HELP,
+    connect=_connect,
+    options=[
+        click.Option(
+            ["--project"], metavar="NAME", help="[default: $WANDB_PROJECT, or huggingface]"
+        ),
+        click.Option(
+            ["--entity"], metavar="NAME", help="[default: $WANDB_ENTITY, or your login's]"
+        ),
+        click.Option(
+            ["--group"], metavar="NAME", help="The group of new runs.  [default: $WANDB_RUN_GROUP]"
+        ),
+        click.Option(
+            ["--offline"],
+            metavar="DIR",
+            type=click.Path(file_okay=False),
+            help="Only write run files into this folder. Needs no login.",
+        ),
+    ],
+    dialect=Dialect(
+        legal_name=_legal_name,
+        ignores_case=True,
+        reserved=frozenset({X_AXIS, "logexport", "logexport.clock", "logexport.training", *_FACTS}),
+        native_final_name=lambda key: key if key in _SUMMARY_KEYS else prefixed(key),
+    ),
+    how_to_open=_how_to_open,
+)

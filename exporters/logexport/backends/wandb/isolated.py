@@ -1,0 +1,157 @@
+"""Runs the online exporter in a process of its own.
+
+wandb keeps its settings and its service in global state, and a sync cannot be cancelled. In a
+child they cannot touch the caller's own run, and a stuck upload ends when the child does.
+"""
+
+from __future__ import annotations
+
+import os
+import pickle
+import shutil
+import subprocess
+import sys
+import tempfile
+import threading
+from concurrent.futures import Future
+from contextlib import suppress
+from itertools import count
+from typing import Any, cast
+
+import logexport
+from logexport.backends.files import server_lock_path
+from logexport.backends.protocol import Stored, Update
+from logexport.backends.wandb.declaration import Target
+from logexport.errors import DestinationError
+from logexport.patience import patience
+from logexport.run import Series
+
+# The package may be on the path only by the caller's doing.
+_START = (
+    "import sys; sys.path.append(sys.argv[1]); "
+    "from logexport.backends.wandb.worker import main; main()"
+)
+_KEPT_OUTPUT = 2000
+
+
+class IsolatedExporter:
+    concurrency = 16
+
+    def __init__(self, target: Target) -> None:
+        self.lock_path = server_lock_path(
+            os.environ.get("WANDB_BASE_URL", "").rstrip("/"), target.project
+        )
+        environment = _environment()
+        self._scratch = tempfile.mkdtemp(prefix="logexport-")
+        self._mutex = threading.Lock()
+        self._numbers = count()
+        self._pending: dict[int, Future[Any]] = {}
+        self._has_ended = False
+        self._output = b""
+        root = os.path.dirname(os.path.dirname(logexport.__file__))
+        self._child = subprocess.Popen(
+            [sys.executable, "-P", "-c", _START, root],
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.PIPE,
+            env=environment
+            | dict.fromkeys(("TMPDIR", "WANDB_CACHE_DIR", "WANDB_DATA_DIR"), self._scratch),
+        )
+        self._readers = [
+            threading.Thread(target=f, daemon=True) for f in (self._answers, self._chatter)
+        ]
+        for reader in self._readers:
+            reader.start()
+        self._send((target, self._scratch))
+
+    def find(self, key: str) -> list[Stored]:
+        return cast("list[Stored]", self._call("find", key))
+
+    def has_name(self, name: str) -> bool:
+        return bool(self._call("has_name", name))
+
+    def write(self, update: Update) -> Stored:
+        return cast("Stored", self._call("write", update))
+
+    def read(self, stored: Stored) -> dict[str, Series]:
+        return cast("dict[str, Series]", self._call("read", stored))
+
+    def remove(self, stored: Stored) -> None:
+        self._call("remove", stored)
+
+    def close(self) -> None:
+        assert self._child.stdin
+        with suppress(OSError):
+            self._child.stdin.close()  # on which the child stops wandb's service, and exits
+        with suppress(subprocess.TimeoutExpired):
+            self._child.wait(5)
+        self._child.kill()
+        self._child.wait()
+        # wandb's service holds the child's output open, so its end shows that both are gone.
+        for reader in self._readers:
+            reader.join(5)
+        shutil.rmtree(self._scratch, ignore_errors=True)
+
+    def _call(self, method: str, argument: object) -> object:
+        answer: Future[object] = Future()
+        with self._mutex:
+            if self._has_ended:
+                raise self._ended()
+            self._pending[number := next(self._numbers)] = answer
+        self._send((number, method, argument))
+        return answer.result()
+
+    def _send(self, message: object) -> None:
+        assert self._child.stdin
+        with suppress(OSError, ValueError):  # `_answers` reports a child that has ended
+            self._child.stdin.write(pickle.dumps(message))
+            self._child.stdin.flush()
+
+    def _answers(self) -> None:
+        assert self._child.stdout
+        with self._child.stdout as stream, suppress(EOFError, pickle.UnpicklingError):
+            while True:
+                number, error, value = pickle.load(stream)
+                answer = self._pending.pop(number)
+                answer.set_exception(error) if error else answer.set_result(value)
+        self._readers[1].join(1)
+        with self._mutex:
+            self._has_ended = True
+            for answer in self._pending.values():
+                answer.set_exception(self._ended())
+
+    def _chatter(self) -> None:
+        assert self._child.stderr
+        with self._child.stderr as stream:
+            for line in stream:
+                self._output = (self._output + line)[-_KEPT_OUTPUT:]
+
+    def _ended(self) -> DestinationError:
+        last_words = self._output.decode(errors="replace").strip().rpartition("\n")[2]
+        return DestinationError(f"the process that runs wandb has ended ({last_words or 'killed'})")
+
+
+def _environment() -> dict[str, str]:
+    seconds = patience()
+    defaults = {"WANDB_ERROR_REPORTING": "false", "WANDB_X_FILE_STREAM_MAX_BYTES": str(4 << 20)}
+    for channel in ("GRAPHQL", "FILE_STREAM", "FILE_TRANSFER"):
+        # wandb would retry for days. These pauses add up to about half of the patience.
+        defaults[f"WANDB_X_{channel}_RETRY_MAX"] = "6"
+        defaults[f"WANDB_X_{channel}_RETRY_WAIT_MIN_SECONDS"] = str(seconds / 100)
+        defaults[f"WANDB_X_{channel}_RETRY_WAIT_MAX_SECONDS"] = str(seconds / 6)
+    # What describes the caller's own run, or this machine, must not reach the exported ones.
+    own_run = (
+        "SERVICE",
+        "RUN_ID",
+        "RESUME",
+        "NAME",
+        "NOTES",
+        "TAGS",
+        "SWEEP_ID",
+        "JOB_TYPE",
+        "RUN_GROUP",
+    )
+    dropped = {f"WANDB_{name}" for name in (*own_run, "RESUME_FROM", "FORK_FROM", "CONFIG_PATHS")}
+    inherited = {key: value for key, value in os.environ.items() if key not in dropped}
+    fixed = {"WANDB_PROGRAM": "logexport", "WANDB_MODE": "online", "WANDB_X_DISABLE_STATS": "true"}
+    return defaults | inherited | fixed

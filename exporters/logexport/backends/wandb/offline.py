@@ -1,0 +1,171 @@
+"""Run files in a folder, for a later plain `wandb sync`. The folder is the whole destination."""
+
+from __future__ import annotations
+
+import os
+import shutil
+import time
+from collections import defaultdict
+from collections.abc import Iterator
+from functools import cached_property
+from itertools import chain, islice
+from typing import Any
+
+from wandb.proto.wandb_internal_pb2 import Record, RunRecord
+
+from logexport.backends.files import LOCK_NAME, remove_empty_folders, write_whole
+from logexport.backends.protocol import Stored, Update
+from logexport.backends.wandb import records, rows
+from logexport.backends.wandb.declaration import Target
+from logexport.backends.wandb.framing import frame, unframe
+from logexport.errors import ExportError
+from logexport.history import short_digest
+from logexport.run import Series
+
+# A run's id is its key, a digest of its name, and a random part. The first two find it without
+# opening a file; the last keeps a sync out of any run that another export made.
+_KEY, _NAME, _ID_LENGTH = slice(0, 16), slice(16, 24), 32
+_HISTORY_RECORD = b"\x12"  # how the encoding of one begins
+
+
+class OfflineExporter:
+    concurrency = 1
+
+    def __init__(self, folder: str, target: Target) -> None:
+        self._folder, self._target = folder, target
+        self.lock_path = os.path.join(folder, LOCK_NAME)
+
+    @cached_property
+    def _folders(self) -> dict[str, list[str]]:
+        """The runs' folders by key, and by the digest of their name."""
+        folders = defaultdict(list)
+        for name in sorted(os.listdir(self._folder)) if os.path.isdir(self._folder) else []:
+            if name.startswith("offline-run-") and len(run_id := _id_of(name)) == _ID_LENGTH:
+                folders[run_id[_KEY]].append(os.path.join(self._folder, name))
+                folders[run_id[_NAME]].append(os.path.join(self._folder, name))
+        return folders
+
+    def find(self, key: str) -> list[Stored]:
+        found = []
+        for folder in self._existing(key):
+            run, summary = _opening_and_summary(folder)
+            if (run.project, run.entity) == (self._target.project, self._target.entity or ""):
+                config = records.values_of(run.config.update)
+                found.append(
+                    records.stored_run(run.run_id, run.display_name, folder, config, summary)
+                )
+        return found
+
+    def has_name(self, name: str) -> bool:
+        return bool(self._existing(self._name_digest(name)))
+
+    def write(self, update: Update) -> Stored:
+        earlier, mark = update.earlier, update.mark
+        for old in filter(None, [earlier, *update.replaces]):
+            if os.path.exists(f"{_file_of(old.location)}.synced"):
+                raise ExportError(
+                    f"'{old.name}' has changed since it was synced, and a second sync would double "
+                    "its points; export it online, without --offline, which recognizes the run"
+                )
+        run_id = (
+            earlier.id
+            if earlier
+            else mark.key + self._name_digest(update.name) + os.urandom(4).hex()
+        )
+        stamp = time.strftime("%Y%m%d_%H%M%S", time.gmtime(mark.start))
+        folder = (
+            earlier.location
+            if earlier
+            else os.path.join(self._folder, f"offline-run-{stamp}-{run_id}")
+        )
+        write_whole(_file_of(folder), frame(self._records(update, run_id)), staging=self._folder)
+        if not earlier:
+            remove_empty_folders(self._folders[mark.key])  # a killed export can leave one
+            self._folders[run_id[_KEY]].append(folder)
+            self._folders[run_id[_NAME]].append(folder)
+        return update.applied(run_id, folder)
+
+    def read(self, stored: Stored) -> dict[str, Series]:
+        history = (Record.FromString(data).history.item for data in _history(stored.location))
+        [current] = [run for run in self.find(stored.mark.key) if run.id == stored.id]
+        return rows.series_of(map(records.values_of, history), current)
+
+    def remove(self, stored: Stored) -> None:
+        os.remove(_file_of(stored.location))
+        shutil.rmtree(stored.location, ignore_errors=True)
+
+    def close(self) -> None:
+        """Nothing is kept open."""
+
+    def _records(self, update: Update, run_id: str) -> Iterator[bytes]:
+        """The whole run. Of an earlier file, the rows are kept and the rest is written anew."""
+        target, kept_rows = self._target, 0
+        summary: dict[str, Any] = {}
+        if update.earlier:
+            run, summary = _opening_and_summary(update.earlier.location)
+            target = target._replace(group=run.run_group or target.group)
+            kept_rows = records.values_of(run.config.update)[records.CONFIG_KEY]["rows"]
+        count, last_row = rows.count_rows(update.curves, -1)
+        history = rows.history_records(
+            rows.numbered(rows.rows_of(update.curves), -1), update.mark.start
+        )
+        if update.earlier and kept_rows:
+            count -= any(curves.steps[0] == summary["_step"] for curves in update.curves)
+            history = _joined(_history(update.earlier.location), history)
+        summary_record, exit_record = records.closing_records(update, last_row, summary)
+        run_record, *metrics = records.opening_records(
+            update, run_id, target, kept_rows + count, (), False
+        )
+        # The summary comes early, so that finding a run does not mean reading all its rows.
+        return chain([run_record, summary_record], metrics, history, [exit_record])
+
+    def _existing(self, part_of_id: str) -> list[str]:
+        return [
+            folder
+            for folder in self._folders.get(part_of_id, ())
+            if os.path.exists(_file_of(folder))
+        ]
+
+    def _name_digest(self, name: str) -> str:
+        return short_digest(repr((self._target.project, self._target.entity, name)), 8)
+
+
+def _id_of(folder: str) -> str:
+    return folder.rpartition("-")[2]
+
+
+def _file_of(folder: str) -> str:
+    return os.path.join(folder, f"run-{_id_of(folder)}.wandb")
+
+
+def _all_records(folder: str) -> Iterator[bytes]:
+    with open(_file_of(folder), "rb") as file:
+        yield from unframe(file)
+
+
+def _history(folder: str) -> Iterator[bytes]:
+    return (data for data in _all_records(folder) if data.startswith(_HISTORY_RECORD))
+
+
+def _opening_and_summary(folder: str) -> tuple[RunRecord, dict[str, Any]]:
+    run, summary = map(Record.FromString, islice(_all_records(folder), 2))
+    return run.run, records.values_of(summary.summary.update)
+
+
+def _joined(kept: Iterator[bytes], new: Iterator[bytes]) -> Iterator[bytes]:
+    """Nothing is uploaded yet, so a late value can still join the last row."""
+    last = next(kept, b"")
+    for data in kept:
+        yield last
+        last = data
+    if first := next(new, None):
+        row, addition = Record.FromString(last), Record.FromString(first).history
+        if row.history.step.num == addition.step.num:
+            present = {item.key for item in row.history.item}
+            row.history.item.extend(item for item in addition.item if item.key not in present)
+            yield row.SerializeToString()
+        else:
+            yield from (last, first)
+        yield from new
+    else:
+        yield last

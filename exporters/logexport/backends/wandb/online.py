@@ -1,0 +1,137 @@
+"""Uploads a run file with wandb's own sync, then asks the server whether it all arrived."""
+
+from __future__ import annotations
+
+import os
+import shutil
+import threading
+from itertools import chain, count
+
+from logexport.backends.files import write_whole
+from logexport.backends.protocol import Stored, Update
+from logexport.backends.wandb import records, rows
+from logexport.backends.wandb.declaration import Target
+from logexport.backends.wandb.framing import frame
+from logexport.backends.wandb.service import RemoteRun, Service
+from logexport.errors import ExportError
+from logexport.run import Series
+
+_MOST_DELETED_IDS = 1000
+
+
+class OnlineExporter:
+    """A run's id is its key and a number. A deleted run's id is spent, and the next is taken."""
+
+    def __init__(self, target: Target, scratch: str) -> None:
+        self._service = Service(target.project, target.entity, scratch)
+        self._target = target._replace(entity=self._service.entity)
+        self._scratch = scratch
+        self._mutex = threading.Lock()
+        self._claimed_ids: set[str] = set()
+
+    def find(self, key: str) -> list[Stored]:
+        found = {
+            run.id: run for run in self._service.search({f"config.{records.CONFIG_KEY}.key": key})
+        }
+        # The search can lag behind a run that was just made; a look-up by id does not.
+        misses = 0
+        for run_id in (f"{key}-{number}" for number in count()):
+            if run := found.get(run_id) or self._service.run(run_id):
+                found[run_id], misses = run, 0
+            elif (misses := misses + 1) == 2:
+                break
+        return [_stored(run) for run in found.values() if records.key_of(run.config) == key]
+
+    def has_name(self, name: str) -> bool:
+        return any(run.name == name for run in self._service.search({"display_name": name}))
+
+    def write(self, update: Update) -> Stored:
+        target, last_taken = self._target, -1
+        before = update.earlier and self._existing(update.earlier)
+        if before:
+            target = target._replace(group=before.group or target.group)
+            last_taken = before.last_step if before.rows else -1
+        run_id = before.id if before else self._new_id(update.mark.key)
+        added, last_row = rows.count_rows(update.curves, last_taken)
+        total = added + (before.rows if before else 0)
+        labels = before.tags if before else []
+        history = rows.numbered(rows.rows_of(update.curves), last_taken)
+        content = chain(
+            records.opening_records(update, run_id, target, total, labels, resume=bool(before)),
+            rows.history_records(history, update.mark.start),
+            records.closing_records(update, last_row, {}),
+        )
+
+        def has_arrived(run: RemoteRun) -> bool:
+            return (
+                run.rows >= total
+                and _is_sealed(run, update.mark.seal)
+                and _has_settings(run, update)
+            )
+
+        folder = os.path.join(self._scratch, f"offline-run-{run_id}")
+        try:
+            write_whole(path := os.path.join(folder, f"run-{run_id}.wandb"), frame(content))
+            after = self._service.upload(path, run_id, has_arrived)
+        finally:
+            shutil.rmtree(folder, ignore_errors=True)
+        if after.rows != total:
+            raise ExportError(
+                f"W&B holds {after.rows:,} rows where {total:,} were sent; use --replace"
+            )
+        return update.applied(run_id, after.url)
+
+    def read(self, stored: Stored) -> dict[str, Series]:
+        return rows.series_of(self._service.history(stored.id), _stored(self._existing(stored)))
+
+    def remove(self, stored: Stored) -> None:
+        self._service.delete(stored.id)
+
+    def _existing(self, stored: Stored) -> RemoteRun:
+        if run := self._service.run(stored.id):
+            return run
+        raise ExportError(f"the run '{stored.name}' was deleted during the export; export again")
+
+    def _new_id(self, key: str) -> str:
+        deleted = 0
+        for run_id in (f"{key}-{number}" for number in count()):
+            with self._mutex:
+                if run_id in self._claimed_ids:
+                    continue
+                self._claimed_ids.add(run_id)
+            # An export that was killed at this very point leaves an empty run, which is reused.
+            if (run := self._service.run(run_id)) and (run.rows or run.config):
+                continue
+            # Sync would retry a deleted run's id for a long time. This is refused at once.
+            if self._service.create(run_id):
+                return run_id
+            if (deleted := deleted + 1) > _MOST_DELETED_IDS:
+                break
+        raise ExportError("W&B refuses every id for this run (409)")
+
+
+def _is_sealed(run: RemoteRun, seal: str) -> bool:
+    return run.summary.get(records.SEAL_KEY) == seal and run.state in (
+        "finished",
+        "failed",
+        "killed",
+    )
+
+
+def _has_settings(run: RemoteRun, update: Update) -> bool:
+    if records.key_of(run.config) != update.mark.key:
+        return False
+    stored = _stored(run)
+    has_labels = (
+        update.params.keys() <= stored.params.keys() and update.tags.items() <= stored.tags.items()
+    )
+    return has_labels and stored.mark.seal == update.mark.seal
+
+
+def _stored(run: RemoteRun) -> Stored:
+    stored = records.stored_run(run.id, run.name, run.url, run.config, run.summary)
+    complete = _is_sealed(run, stored.mark.seal)
+    exported_rows = run.config[records.CONFIG_KEY].get("rows", 0)
+    lacks_rows = complete and run.rows < exported_rows
+    damage = f"holds only {run.rows:,} of its {exported_rows:,} rows" if lacks_rows else ""
+    return stored._replace(complete=complete, damage=damage)

@@ -1,0 +1,105 @@
+"""The records around a run's history, made from wandb's own messages, and the way back."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+from wandb import __version__ as wandb_version
+from wandb.proto.wandb_internal_pb2 import Record
+
+from logexport.backends.mark import Mark
+from logexport.backends.protocol import Stored, Update
+from logexport.backends.wandb.declaration import X_AXIS, Target
+
+CONFIG_KEY = "logexport"
+SEAL_KEY = "logexport.complete"
+_LONGEST_TAG = 64
+_KILLED = 255  # the exit code of an interrupted run
+
+
+def opening_records(
+    update: Update, run_id: str, target: Target, rows: int, labels: Iterable[str], resume: bool
+) -> list[bytes]:
+    """`rows` is how many the run will have, and `labels` are the tags that it has now."""
+    stored = update.applied(run_id, "")
+    record = Record()
+    run = record.run
+    run.run_id, run.project, run.entity = run_id, target.project, target.entity or ""
+    run.display_name, run.run_group, run.resume = update.name, target.group or "", resume
+    run.start_time.FromMicroseconds(round(update.mark.start * 1e6))
+    run.telemetry.cli_version = wandb_version  # without any, W&B does not resume the run
+    outdated = {_label(*tag) for tag in update.earlier.tags.items()} if update.earlier else set()
+    kept = [label for label in labels if label not in outdated]
+    run.tags.extend(dict.fromkeys([*kept, *(_label(*tag) for tag in stored.tags.items())]))
+    own = {
+        "key": update.mark.key,
+        "mark": update.mark.encode(),
+        "rows": rows,
+        "tags": json.dumps(stored.tags),
+    }
+    _fill(run.config.update, {"_wandb": {}, **stored.params, CONFIG_KEY: own})
+
+    axis, charts = Record(), Record()
+    axis.metric.name, axis.metric.options.defined = X_AXIS, True
+    charts.metric.glob_name, charts.metric.step_metric = "*", X_AXIS
+    charts.metric.options.defined = charts.metric.options.step_sync = True
+    return [message.SerializeToString() for message in (record, axis, charts)]
+
+
+def closing_records(
+    update: Update, last_row: int, earlier_summary: Mapping[str, Any]
+) -> list[bytes]:
+    mark = update.mark
+    runtime = round(mark.end - mark.start, 3)
+    latest = {name: value for name, (_, value) in update.latest.items()}
+    if latest:
+        latest[X_AXIS] = max(step for step, _ in update.latest.values())
+    if update.curves:
+        latest["_step"] = last_row
+    clock = {"_runtime": runtime, "_timestamp": mark.end, "_wandb": {"runtime": round(runtime)}}
+    summary, ending = Record(), Record()
+    values = {
+        **earlier_summary,
+        **latest,
+        **clock,
+        **update.facts,
+        **update.finals,
+        SEAL_KEY: mark.seal,
+    }
+    _fill(summary.summary.update, values)
+    ending.exit.exit_code = _KILLED if mark.training == "unfinished" else 0
+    ending.exit.runtime = min(round(runtime), 2**31 - 1)
+    return [summary.SerializeToString(), ending.SerializeToString()]
+
+
+def values_of(items: Iterable[Any]) -> dict[str, Any]:
+    return {item.key or ".".join(item.nested_key): json.loads(item.value_json) for item in items}
+
+
+def stored_run(
+    run_id: str, name: str, location: str, config: Mapping[str, Any], summary: Mapping[str, Any]
+) -> Stored:
+    mark = Mark.decode(config[CONFIG_KEY].get("mark", ""))
+    params = {key: value for key, value in config.items() if key not in (CONFIG_KEY, "_wandb")}
+    tags = json.loads(config[CONFIG_KEY].get("tags", "{}"))
+    held = (name for name in mark.names.finals.values() if summary.get(name) is not None)
+    finals = {name: float(summary[name]) for name in held}
+    return Stored(
+        run_id, name, location, mark, summary.get(SEAL_KEY) == mark.seal, params, tags, finals
+    )
+
+
+def key_of(config: Mapping[str, Any]) -> str | None:
+    own = config.get(CONFIG_KEY)
+    return own.get("key") if isinstance(own, dict) else None
+
+
+def _label(key: str, value: str) -> str:
+    return (f"{key}={value}" if value else key)[:_LONGEST_TAG]
+
+
+def _fill(items: Any, values: Mapping[str, Any]) -> None:
+    for key, value in values.items():
+        items.add(key=key, value_json=json.dumps(value))

@@ -1,0 +1,129 @@
+"""Brings one run up to date in the destination, once it is known which run there it is."""
+
+from __future__ import annotations
+
+from itertools import count
+
+from logexport.backends.protocol import Stored, Update
+from logexport.errors import ExportError
+from logexport.exporting import compare
+from logexport.exporting.destination import Destination
+from logexport.exporting.result import Result, Status
+from logexport.exporting.update import plan_extension, plan_labels, plan_new
+from logexport.loading.runs import Found
+from logexport.normalize.names import Dialect, Names, name_metrics
+from logexport.options import Options
+
+
+class Delivery:
+    def __init__(
+        self, found: Found, options: Options, dialect: Dialect, destination: Destination
+    ) -> None:
+        self._found, self._run = found, found.run
+        self._options, self._dialect, self._destination = options, dialect, destination
+        self.notes = list(found.run.notes)
+        self.used_patterns: set[str] | None = None  # until the metrics are named
+
+    def to(self, earlier: Stored | None, goes_further: bool = False) -> Result:
+        status: Status
+        if earlier is None:
+            status, stored = "created", self._create([])
+        elif self._options.replace:
+            status, stored = "replaced", self._replace(earlier, goes_further)
+        else:
+            status, stored = self._extend(earlier, goes_further)
+        if self._options.verify and not self._destination.is_only_planned(stored):
+            compare.verify(self._run, stored, self._destination.read(stored), self._dialect)
+        if stored.complete:
+            for replaced in self._left_by_replace(stored):
+                self._destination.remove(replaced)
+        points = stored.mark.exported_points
+        return Result(stored.name, self._run.source, status, points, stored.location, self.notes)
+
+    def names(self, earlier: Names | None = None) -> Names:
+        names, notes, used = name_metrics(self._run, self._options, self._dialect, earlier)
+        self.notes += notes
+        self.used_patterns = used
+        if not any(names.curves.values()) and not any(names.finals.values()):
+            raise ExportError(
+                "--include and --exclude leave no metric; 'logexport inspect' lists the names"
+            )
+        return names
+
+    def _create(self, replaces: list[Stored]) -> Stored:
+        names = self.names()
+        if replaces and replaces[0].mark.run_name == self._options.run_name:
+            name = replaces[0].name  # a name stays as first exported, or as the user changed it
+        elif replaces and replaces[0].name == self._run.name:
+            name = self._run.name
+        else:
+            name = self._free_name()
+        return self._write(
+            plan_new(self._found, names, self._options, self._dialect, name, replaces)
+        )
+
+    def _free_name(self) -> str:
+        name, digest = self._run.name, self._run.history.digest[:6]
+        if self._destination.claim_name(name):
+            return name
+        others = (f"{name}@{digest}" + (f"-{n}" if n > 1 else "") for n in count(1))
+        free = next(filter(self._destination.claim_name, others))
+        self.notes.append(f"another run is called '{name}', so this one is '{free}'")
+        return free
+
+    def _replace(self, earlier: Stored, goes_further: bool) -> Stored:
+        mark = earlier.mark
+        exported_finals = {key for key, name in mark.names.finals.items() if name in earlier.finals}
+        # The last checkpoint has the finished run's history, but not its final values.
+        loses_finals = (
+            mark.digest == self._run.history.digest and exported_finals - self._run.finals.keys()
+        )
+        if goes_further or loses_finals:
+            raise ExportError(
+                f"the earlier export '{earlier.name}' goes further than this source, so "
+                "replacing it would lose values; give the whole output folder, "
+                "or delete that run in the tracker"
+            )
+        return self._create([earlier, *self._left_by_replace(earlier)])
+
+    def _extend(self, earlier: Stored, goes_further: bool) -> tuple[Status, Stored]:
+        self._refuse_conflict(earlier)
+        run, options = self._run, self._options
+        if earlier.name != run.name:
+            self.notes.append(f"'{run.name}' was taken for the run '{earlier.name}'")
+        if options.start_time is not None and abs(options.start_time - earlier.mark.start) > 0.001:
+            self.notes.append("the run keeps its start time; --replace would change it")
+        names = self.names(earlier.mark.names)
+        if goes_further:
+            self.notes.append("the destination already goes further than this source")
+            update = plan_labels(run, options, self._dialect, earlier)
+        else:
+            held = None if earlier.complete else self._destination.read(earlier)
+            update = plan_extension(self._found, names, options, self._dialect, earlier, held)
+        return ("extended", self._write(update)) if update else ("unchanged", earlier)
+
+    def _refuse_conflict(self, earlier: Stored) -> None:
+        mark, options = earlier.mark, self._options
+        if earlier.damage:
+            problem = earlier.damage
+        elif mark.naming != options.naming_digest:
+            problem = "was exported with other --naming, --include, --exclude or --rename options"
+        elif mark.run_name != options.run_name and self._run.name not in (mark.name, earlier.name):
+            problem = "was exported with another --run-name"
+        else:
+            return
+        raise ExportError(
+            f"this run is there as '{earlier.name}', which {problem}; --replace writes it afresh"
+        )
+
+    def _write(self, update: Update) -> Stored:
+        self.notes += compare.clamping_notes(update.curves_and_finals(), self._dialect)
+        return self._destination.write(update)
+
+    def _left_by_replace(self, stored: Stored) -> list[Stored]:
+        return [
+            old
+            for key, run_id in stored.mark.replaces
+            for old in self._destination.find(key)
+            if old.id == run_id
+        ]

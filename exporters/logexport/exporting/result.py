@@ -1,0 +1,60 @@
+"""What an export tells its caller."""
+
+from __future__ import annotations
+
+from typing import Any, Literal, NamedTuple
+
+from logexport.redact import printable
+
+Status = Literal["created", "extended", "unchanged", "replaced", "planned", "failed"]
+
+
+class Result(NamedTuple):
+    """What became of one run."""
+
+    name: str
+    source: str
+    status: Status
+    points: int  # the curve points that the run holds
+    location: str | None  # a URL or a path
+    notes: list[str]
+    error: str | None = None
+
+    def made_printable(self) -> Result:
+        return self._replace(
+            name=printable(self.name),
+            source=printable(self.source),
+            location=printable(self.location) if self.location else None,
+            notes=list(map(printable, self.notes)),
+            error=self.error and printable(self.error),
+        )
+
+    def as_json(self) -> dict[str, Any]:
+        return {key: value for key, value in self._asdict().items() if key != "error" or value}
+
+
+class Report(NamedTuple):
+    runs: list[Result]
+    notes: list[str]  # about the export as a whole, such as a pattern that matched nothing
+
+    @property
+    def ok(self) -> bool:
+        """There was a run, and every run arrived."""
+        return bool(self.runs) and all(run.status != "failed" for run in self.runs)
+
+    def as_json(self) -> dict[str, Any]:
+        runs = {"runs": [run.as_json() for run in self.runs]}
+        return {**runs, "notes": self.notes} if self.notes else runs
+
+
+class Observer:
+    """Override these to follow an export. They are called in the caller's thread."""
+
+    def progress(self, done: int, total: int) -> None:
+        """Counts runs. The total rises when an output folder turns out to hold several."""
+
+    def result(self, result: Result) -> None:
+        """A run is finished with."""
+
+    def waiting(self) -> None:
+        """Another export to this destination has to end first."""
