@@ -1,0 +1,26 @@
+"""Exports Hugging Face Trainer logs to TensorBoard, MLflow and Weights & Biases."""
+
+from logexport.api import export, load, scan, serve
+from logexport.errors import LogExportError, OptionError, SourceError
+from logexport.exporting.result import Observer, Report, Result
+from logexport.run import Series
+from logexport.sources.discover import Failure
+from logexport.view import LoadedRun
+
+__version__ = "0.1.0"
+
+__all__ = [
+    "Failure",
+    "LoadedRun",
+    "LogExportError",
+    "Observer",
+    "OptionError",
+    "Report",
+    "Result",
+    "Series",
+    "SourceError",
+    "export",
+    "load",
+    "scan",
+    "serve",
+]

@@ -1,0 +1,3 @@
+from logexport.cli.main import main
+
+main()

@@ -1,0 +1,109 @@
+"""The arguments and options that several commands share."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import click
+
+from logexport.options import NAMINGS
+from logexport.redact import printable
+from logexport.run import Param
+
+
+def _pairs(_: click.Context, parameter: click.Parameter, given: tuple[str, ...]) -> dict[str, str]:
+    pairs = {}
+    for text in given:
+        key, equals, value = text.partition("=")
+        if not equals:
+            raise click.BadParameter(f"'{printable(text)}' is not of the form {parameter.metavar}")
+        pairs[key] = value
+    return pairs
+
+
+def _params(
+    ctx: click.Context, parameter: click.Parameter, given: tuple[str, ...]
+) -> dict[str, Param]:
+    return {key: _typed(text) for key, text in _pairs(ctx, parameter, given).items()}
+
+
+def _typed(text: str) -> Param:
+    """A number where the text is one, so that trackers sort by it. `007` and `1.10` stay text."""
+    if text.lower() in ("true", "false"):
+        return text.lower() == "true"
+    for kind in (int, float):
+        try:
+            number = kind(text)
+        except ValueError:
+            continue
+        is_scientific = "e-" in text.lower() and text[-1].isdigit()
+        return number if str(number) == text or is_scientific else text
+    return text
+
+
+def _repeatable(
+    names: list[str], metavar: str, help_text: str, callback: Any = None
+) -> click.Option:
+    return click.Option(names, metavar=metavar, multiple=True, help=help_text, callback=callback)
+
+
+def reading_parameters() -> list[click.Parameter]:
+    return [
+        click.Argument(
+            ["sources"],
+            metavar="SOURCE...",
+            nargs=-1,
+            required=True,
+            type=click.Path(readable=False),
+        ),
+        click.Option(
+            ["--run-name"], metavar="NAME", help="The run's name; with several runs, a prefix."
+        ),
+        click.Option(
+            ["--naming"],
+            type=click.Choice(NAMINGS),
+            default="canonical",
+            show_default=True,
+            help="canonical: the same names in every tracker and for every trainer version. "
+            "native: the names that the Trainer's own callback gives.",
+        ),
+        _repeatable(
+            ["--include"], "GLOB", "Keep only metrics whose exported name matches. Repeatable."
+        ),
+        _repeatable(
+            ["--exclude"], "GLOB", "Leave out metrics whose exported name matches. Repeatable."
+        ),
+        _repeatable(["--rename"], "OLD=NEW", "Export the metric OLD as NEW. Repeatable.", _pairs),
+        _repeatable(["--skip"], "GLOB", "Leave out runs whose name matches. Repeatable."),
+        _repeatable(
+            ["--param", "params"], "KEY=VALUE", "Add a hyper-parameter. Repeatable.", _params
+        ),
+    ]
+
+
+def exporting_parameters() -> list[click.Parameter]:
+    return [
+        _repeatable(["--tag", "tags"], "KEY[=VALUE]", "Add a tag. Repeatable."),
+        click.Option(
+            ["--start-time"],
+            metavar="TIME",
+            help="When training began, such as 2024-05-01T09:30.  "
+            "[default: it ended when its log was last changed]",
+        ),
+        click.Option(
+            ["--dry-run"], is_flag=True, help="Say what an export would do, and write nothing."
+        ),
+        click.Option(["--verify"], is_flag=True, help="Read every point back and compare it."),
+        click.Option(
+            ["--replace"],
+            is_flag=True,
+            help="Write each run afresh, then remove its earlier export.",
+        ),
+        click.Option(["--quiet", "-q"], is_flag=True, help="Print only errors."),
+    ]
+
+
+def json_option() -> click.Option:
+    return click.Option(
+        ["--json", "as_json"], is_flag=True, help="Print only JSON on standard output."
+    )

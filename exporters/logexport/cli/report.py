@@ -1,0 +1,114 @@
+"""Prints an export's results: a line for each run, then notes, errors and totals."""
+
+from __future__ import annotations
+
+import os
+import re
+from collections import Counter
+from collections.abc import Iterable
+from typing import Self
+
+import click
+
+from logexport.cli.progress import ProgressBar
+from logexport.exporting.result import Observer, Report, Result
+from logexport.run import listing
+
+_COLOURS = {"created": "green", "extended": "cyan", "replaced": "yellow", "failed": "red"}
+_QUOTED_OR_NUMBER = r"'[^']*'|\S*[/\\]\S+:|\d[\d,]*"
+
+
+class Printer(Observer):
+    def __init__(self, lines: bool, progress: bool) -> None:
+        self._shows_lines = lines
+        self._is_quiet = not progress
+        self._bar = ProgressBar("Exporting", progress)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._bar.close()
+
+    def progress(self, done: int, total: int) -> None:
+        self._bar.update(done, total)
+
+    def waiting(self) -> None:
+        message = "Waiting for another export to this destination to end."
+        if not self._is_quiet and not self._bar.print_above(message):
+            click.echo(message, err=True)
+
+    def result(self, result: Result) -> None:
+        parts = [styled(f"{result.status:<9}", _COLOURS.get(result.status)), result.name]
+        if result.status != "failed":
+            parts += [counted(result.points, "point"), result.location or ""]
+        self.line("  ".join(parts).rstrip())
+
+    def line(self, text: str) -> None:
+        if self._shows_lines and not self._bar.print_above(text):
+            click.echo(text)
+
+    def summary(self, report: Report, dry_run: bool) -> None:
+        runs = report.runs
+        for note in summed_up(((run.name, note) for run in runs for note in run.notes), len(runs)):
+            self.line(f"note: {note}")
+        print_warnings(report.notes)
+        print_errors([(run.name, run.error) for run in runs if run.error], len(runs))
+        statuses = Counter(run.status for run in runs)
+        totals = ", ".join(f"{number:,} {status}" for status, number in statuses.items())
+        if runs:
+            self.line(
+                f"{counted(len(runs), 'run')}: {totals}"
+                + " (dry run: nothing was written)" * dry_run
+            )
+
+
+def print_warnings(notes: list[str]) -> None:
+    for note in notes:
+        click.echo(f"{styled('warning:', 'yellow')} {note}", err=True)
+
+
+def print_errors(errors: list[tuple[str, str]], runs: int) -> None:
+    """Each different error once. Unlike notes, none is ever left out."""
+    names_by_error: dict[str, list[str]] = {}
+    for name, error in errors:
+        names_by_error.setdefault(error, []).append(name)
+    lines = [_attributed(error, names, runs) for error, names in names_by_error.items()]
+    for line in lines if runs else ["no run is left after --skip"]:
+        click.echo(f"{styled('error:', 'red')} {line}", err=True)
+
+
+def summed_up(notes: Iterable[tuple[str, str]], runs: int) -> list[str]:
+    """Notes that differ only in their numbers and names become one line, if there are many."""
+    kinds: dict[str, list[tuple[str, str]]] = {}
+    for name, note in notes:
+        kinds.setdefault(re.sub(_QUOTED_OR_NUMBER, "", note).partition(":")[0], []).append(
+            (name, note)
+        )
+    lines = []
+    for similar in kinds.values():
+        names, (_, example) = list(dict.fromkeys(name for name, _ in similar)), similar[0]
+        if all(note == example for _, note in similar):
+            lines.append(_attributed(example, names, runs))
+        elif len(similar) > 3:
+            lines.append(_attributed(f"{example} (and the like; --json has each)", names, runs))
+        else:
+            lines += [_attributed(note, [name], runs) for name, note in similar]
+    return lines
+
+
+def counted(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
+def _attributed(text: str, names: list[str], runs: int) -> str:
+    if runs == 1:
+        return text
+    if len(names) == 1:
+        return f"{names[0]}: {text}"
+    return f"{counted(len(names), 'run')} ({listing(names, 3)}): {text}"
+
+
+def styled(text: str, colour: str | None = None, bold: bool | None = None) -> str:
+    """click drops the codes again where the output is no terminal."""
+    return text if os.environ.get("NO_COLOR") else click.style(text, fg=colour, bold=bold)
