@@ -54,12 +54,13 @@ class OnlineExporter:
         run_id = before.id if before else self._new_id(update.mark.key)
         added, last_row = rows.count_rows(update.curves, last_taken)
         total = added + (before.rows if before else 0)
-        labels = before.tags if before else []
+        # A resumed sync replaces the summary and the tags, so what is there is sent again.
+        labels, summary = (before.tags, before.summary) if before else ([], {})
         history = rows.numbered(rows.rows_of(update.curves), last_taken)
         content = chain(
             records.opening_records(update, run_id, target, total, labels, resume=bool(before)),
             rows.history_records(history, update.mark.start),
-            records.closing_records(update, last_row, {}),
+            records.closing_records(update, last_row, summary),
         )
 
         def has_arrived(run: RemoteRun) -> bool:
