@@ -11,10 +11,11 @@ STEP_FIELDS = (
 )
 # These hold text such as "5/100".
 FRACTION_FIELDS = frozenset({"global_step/max_steps", "steps[global_step/max_steps]", "iteration"})
+FRACTION_TOTAL = "/max_steps"  # the column that gets the 100
 # Progress that nothing reads, so it is not parsed.
 UNREAD_FIELDS = frozenset({"percentage", "remaining_time"})
 PROGRESS_FIELDS = frozenset(
-    {*STEP_FIELDS, "total_steps", "elapsed_time", *UNREAD_FIELDS} - {"iteration"}
+    {*STEP_FIELDS, FRACTION_TOTAL, "total_steps", "elapsed_time", *UNREAD_FIELDS} - {"iteration"}
 )
 # The Trainer adds these to every record, so they are no result of training.
 STAMPED_FIELDS = frozenset({"epoch", "num_input_tokens_seen", "total_tokens"})

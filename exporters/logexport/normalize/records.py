@@ -15,7 +15,7 @@ from logexport.history import Block, History
 from logexport.normalize.aliases import find_aliases
 from logexport.normalize.clock import read_clock
 from logexport.normalize.datasets import qualify
-from logexport.normalize.fields import PROGRESS_FIELDS, STAMPED_FIELDS
+from logexport.normalize.fields import FRACTION_TOTAL, PROGRESS_FIELDS, STAMPED_FIELDS
 from logexport.normalize.steps import read_steps, split_branches, split_summary
 from logexport.normalize.table import Column, Table, pick, pick_columns, select
 from logexport.normalize.values import free_name
@@ -48,7 +48,7 @@ def normalize(table: Table, in_checkpoint: bool = False) -> list[Logged]:
     aliases = find_aliases(columns, spellings)
     if table.unusable:
         notes.append(f"values that are not numbers left out: {listing(table.unusable)}")
-    planned = columns["total_steps"].values[-1] if "total_steps" in columns else None
+    totals = columns.get("total_steps") or columns.get(FRACTION_TOTAL)
 
     runs = []
     for rows, branch_notes in split_branches(columns, steps):
@@ -65,7 +65,7 @@ def normalize(table: Table, in_checkpoint: bool = False) -> list[Logged]:
             steps=curve_steps,
             last_step=last_step,
             ended=bool(final_rows),
-            planned_steps=planned,
+            planned_steps=totals.values[-1] if totals else None,
             readings=read_clock(columns, steps, rows),
             spellings=spellings,
             aliases=aliases,

@@ -13,7 +13,7 @@ from operator import itemgetter
 from typing import Any, NamedTuple, TypeVar
 
 from logexport import limits
-from logexport.normalize.fields import UNREAD_FIELDS
+from logexport.normalize.fields import FRACTION_FIELDS, FRACTION_TOTAL, UNREAD_FIELDS
 from logexport.normalize.values import Record, flatten, to_number
 from logexport.redact import redact
 
@@ -167,6 +167,8 @@ def _convert(
             return
     if any(isinstance(value, dict | list) for value in values):
         raise _NestedValueError
+    if key in FRACTION_FIELDS and (total := to_number("", str(values[-1]).partition("/")[2])):
+        yield FRACTION_TOTAL, rows[-1:], struct.pack("d", total)
     kept = Column(array("I"), array("d"))
     for row, value in zip(rows, values, strict=True):
         if (number := to_number(key, value)) is not None:

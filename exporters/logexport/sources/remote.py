@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import posixpath
+import re
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from datetime import datetime
@@ -132,6 +133,8 @@ def _explained() -> Iterator[None]:
         raise
     except Exception as error:
         cause = error.__cause__ or error
-        missing = isinstance(cause, FileNotFoundError)
+        missing = isinstance(cause, FileNotFoundError) or re.search(
+            r"^404|404 Not Found", str(cause)
+        )
         detail = "no such file or folder" if missing else f"{type(cause).__name__}: {cause}"
         raise SourceError(f"cannot be fetched ({' '.join(detail.split())[:300]})") from error

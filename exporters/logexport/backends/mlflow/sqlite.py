@@ -107,9 +107,9 @@ class SqliteStore:
     def create_run(self, experiment_id: str, name: str, start: float, tags: dict[str, str]) -> str:
         run_id = os.urandom(16).hex()
         self._run(
-            "INSERT INTO runs (run_uuid, name, source_type, source_name, entry_point_name, user_id, "
-            "status, start_time, source_version, lifecycle_stage, artifact_uri, experiment_id) "
-            "SELECT ?1, ?2, 'UNKNOWN', '', '', 'unknown', 'RUNNING', ?3, '', 'active', "
+            "INSERT INTO runs (run_uuid, name, start_time, status, lifecycle_stage, source_type, "
+            "source_name, entry_point_name, source_version, user_id, artifact_uri, experiment_id) "
+            "SELECT ?1, ?2, ?3, 'RUNNING', 'active', 'UNKNOWN', '', '', '', 'unknown', "
             "rtrim(artifact_location, '/') || '/' || ?1 || '/artifacts', experiment_id "
             "FROM experiments WHERE experiment_id = ?4",
             *(run_id, name, milliseconds(start), int(experiment_id)),

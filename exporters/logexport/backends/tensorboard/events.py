@@ -48,7 +48,7 @@ def session_start(time: float) -> bytes:
 def hparams(time: float, values: Mapping[str, Param]) -> bytes:
     entries = (wire.nested(1, wire.text(1, key), _hparam(values[key])) for key in sorted(values))
     session = wire.nested(3, *entries, wire.double(5, time))
-    nothing = wire.integer(1, _DT_FLOAT) + wire.nested(2) + wire.nested(4, bytes(4))
+    nothing = wire.integer(1, _DT_FLOAT) + wire.nested(2, wire.nested(2))
     return _plugin_event(time, "_hparams_/session_start_info", "hparams", session, nothing)
 
 

@@ -51,7 +51,7 @@ class OnlineExporter:
         if before:
             target = target._replace(group=before.group or target.group)
             last_taken = before.last_step if before.rows else -1
-        run_id = before.id if before else self._new_id(update.mark.key)
+        run_id = before.id if before else self._create(update)
         added, last_row = rows.count_rows(update.curves, last_taken)
         total = added + (before.rows if before else 0)
         # A resumed sync replaces the summary and the tags, so what is there is sent again.
@@ -93,18 +93,16 @@ class OnlineExporter:
             return run
         raise ExportError(f"the run '{stored.name}' was deleted during the export; export again")
 
-    def _new_id(self, key: str) -> str:
-        deleted = 0
+    def _create(self, update: Update) -> str:
+        key, deleted = update.mark.key, 0
         for run_id in (f"{key}-{number}" for number in count()):
             with self._mutex:
                 if run_id in self._claimed_ids:
                     continue
                 self._claimed_ids.add(run_id)
-            # An export that was killed at this very point leaves an empty run, which is reused.
-            if (run := self._service.run(run_id)) and (run.rows or run.config):
+            if self._service.run(run_id):
                 continue
-            # Sync would retry a deleted run's id for a long time. This is refused at once.
-            if self._service.create(run_id):
+            if self._service.create(run_id, update.name, records.config_of(update, 0)):
                 return run_id
             if (deleted := deleted + 1) > _MOST_DELETED_IDS:
                 break

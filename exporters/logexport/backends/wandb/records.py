@@ -33,19 +33,19 @@ def opening_records(
     outdated = {_label(*tag) for tag in update.earlier.tags.items()} if update.earlier else set()
     kept = [label for label in labels if label not in outdated]
     run.tags.extend(dict.fromkeys([*kept, *(_label(*tag) for tag in stored.tags.items())]))
-    own = {
-        "key": update.mark.key,
-        "mark": update.mark.encode(),
-        "rows": rows,
-        "tags": json.dumps(stored.tags),
-    }
-    _fill(run.config.update, {"_wandb": {}, **stored.params, CONFIG_KEY: own})
+    _fill(run.config.update, {"_wandb": {}, **stored.params, **config_of(update, rows)})
 
     axis, charts = Record(), Record()
     axis.metric.name, axis.metric.options.defined = X_AXIS, True
     charts.metric.glob_name, charts.metric.step_metric = "*", X_AXIS
     charts.metric.options.defined = charts.metric.options.step_sync = True
     return [message.SerializeToString() for message in (record, axis, charts)]
+
+
+def config_of(update: Update, rows: int) -> dict[str, Any]:
+    """The part of the config that is logexport's own."""
+    mark, tags = update.mark, json.dumps(update.applied("", "").tags)
+    return {CONFIG_KEY: {"key": mark.key, "mark": mark.encode(), "rows": rows, "tags": tags}}
 
 
 def closing_records(

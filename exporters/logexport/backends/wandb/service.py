@@ -18,6 +18,17 @@ from logexport.errors import DestinationError, ExportError, LoginError
 from logexport.patience import patience
 
 _ROWS_A_PAGE = 5000
+# `Api.create_run` takes no config, so a kill after it would leave a run that has no mark.
+_CREATE_RUN = """
+mutation UpsertBucket(
+  $project: String, $entity: String, $name: String!, $displayName: String, $config: JSONString
+) {
+  upsertBucket(input: {
+    modelName: $project, entityName: $entity, name: $name,
+    displayName: $displayName, config: $config
+  }) { bucket { id } }
+}
+"""
 
 
 class RemoteRun(NamedTuple):
@@ -65,10 +76,14 @@ class Service:
             return _snapshot(self._run(run_id))
         return None
 
-    def create(self, run_id: str) -> bool:
-        """False if a deleted run had this id."""
+    def create(self, run_id: str, name: str, config: dict[str, Any]) -> bool:
+        """False if a deleted run had this id, which sync would only retry for a long time."""
+        place = {"project": self._project, "entity": self.entity, "name": run_id}
+        wrapped = json.dumps({key: {"value": value} for key, value in config.items()})
         with suppress(_ConflictError), self._explained():
-            self._api.create_run(run_id=run_id, project=self._project, entity=self.entity)
+            self._api._service_api.execute_graphql(
+                _CREATE_RUN, {**place, "displayName": name, "config": wrapped}
+            )
             return True
         return False
 
@@ -140,6 +155,8 @@ class Service:
             return LoginError(
                 f"{self._url} refused the login ({message}); run 'wandb login --relogin'"
             )
+        if "did not respond in time" in whole or "deadline exceeded" in whole:
+            return DestinationError(f"{self._url} does not answer; export again when it does")
         if any(400 <= status < 429 for status in statuses):
             return ExportError(f"{self._url} refused the request: {message}")
         return DestinationError(

@@ -1,0 +1,64 @@
+"""MLflow's own client as a reader."""
+
+import sqlite3
+from contextlib import closing
+from pathlib import Path
+
+from mlflow import MlflowClient
+
+from support.tracker import BaseTracker, held_run
+
+
+class MlflowTracker(BaseTracker):
+    name = "mlflow"
+
+    def __init__(self, uri, experiment, database=None):
+        self.uri, self.database = uri, database
+        self.options = {"tracking_uri": uri, "experiment": experiment}
+
+    @property
+    def client(self):
+        return MlflowClient(self.uri)
+
+    def raw_runs(self):
+        experiment = self.client.get_experiment_by_name(self.options["experiment"])
+        return list(self.client.search_runs([experiment.experiment_id])) if experiment else []
+
+    def raw_run(self, name):
+        [run] = [run for run in self.raw_runs() if run.info.run_name == name]
+        return run
+
+    def points(self, name):
+        return self._points(self.raw_run(name))
+
+    def runs(self):
+        runs = sorted(self.raw_runs(), key=lambda run: run.info.run_name)
+        return [held_run(r.info.run_name, self._points(r), r.data.params) for r in runs]
+
+    def delete(self, name):
+        self.client.delete_run(self.raw_run(name).info.run_id)
+
+    def rename(self, name, new):
+        self.client.update_run(self.raw_run(name).info.run_id, name=new)
+
+    def tamper(self, name, remove):
+        action = "DELETE FROM metrics" if remove else "UPDATE metrics SET value = value + 1"
+        where = "WHERE key = 'train/loss' AND step = 4 AND run_uuid = ?"
+        run_id = self.raw_run(name).info.run_id
+        with closing(sqlite3.connect(self.database)) as connection, connection:
+            connection.execute(f"{action} {where}", [run_id])
+
+    def stored_bytes(self):
+        return Path(self.database).read_bytes()
+
+    def _points(self, run):
+        histories = {
+            key: self.client.get_metric_history(run.info.run_id, key) for key in run.data.metrics
+        }
+        return {
+            key: [
+                (p.step, p.value, p.timestamp / 1000)
+                for p in sorted(points, key=lambda p: (p.step, p.timestamp))
+            ]
+            for key, points in histories.items()
+        }

@@ -1,0 +1,20 @@
+"""What the readers of all trackers have in common."""
+
+import logexport
+from logexport.testing import HeldRun
+
+
+class BaseTracker:
+    def export(self, source, **options):
+        return logexport.export(source, self.name, **self.options, **options).runs
+
+    def arguments(self, *sources):
+        flags = [f"--{key.replace('_', '-')}={value}" for key, value in self.options.items()]
+        return [self.name, *map(str, sources), *flags]
+
+
+def held_run(name, points, params, finals=None):
+    """`points` has (step, value, time) for each metric, with the latest last."""
+    curves = {key: [point[:2] for point in series] for key, series in points.items()}
+    last = {key: curves.pop(key)[-1][1] for key in list(curves) if key.startswith("final/")}
+    return HeldRun(name, curves, finals or last, {key: str(value) for key, value in params.items()})

@@ -1,0 +1,185 @@
+"""What the commands print, and how they exit."""
+
+import json
+import os
+import pty
+import re
+import signal
+import subprocess
+import sys
+import time
+from contextlib import suppress
+
+import pytest
+
+import logexport
+from logexport.testing.logs import save_state, training
+from support.commands import COMMAND, DATA
+from support.commands import logexport as command
+from support.loopback import eventually, running
+from support.tensorboards import RunningTensorBoard
+
+OUT = DATA / "live/out"
+
+
+def python(code, *arguments):
+    return subprocess.run(
+        [sys.executable, "-c", code, *map(str, arguments)], capture_output=True, text=True
+    )
+
+
+def test_help_imports_no_tracker():
+    done = command("--help", env={"PYTHONPROFILEIMPORTTIME": "1"})
+    imported = {
+        line.rpartition("|")[2].strip().partition(".")[0] for line in done.stderr.splitlines()
+    }
+    assert "click" in imported
+    assert not imported & {"mlflow", "wandb", "tensorboard", "numpy", "rich", "fsspec"}
+
+
+@pytest.mark.parametrize("name", ["", "tensorboard", "mlflow", "wandb", "inspect"])
+def test_every_help_has_examples(name):
+    assert re.search(rf"Examples:\n +logexport {name}", command(*name.split(), "--help").stdout)
+
+
+def test_version_and_completion():
+    assert logexport.__version__ in command("--version").stdout
+    env = {
+        "_LOGEXPORT_COMPLETE": "bash_complete",
+        "COMP_WORDS": "logexport mlflow --exp",
+        "COMP_CWORD": "2",
+    }
+    assert command(env=env).stdout.strip() == "plain,--experiment"
+
+
+def test_lines_totals_and_json():
+    assert (
+        command("tensorboard", OUT).stdout
+        == "created    out  109 points  tb_logs/out\n1 run: 1 created\n"
+    )
+    assert command("tensorboard", OUT, "--quiet").stdout == ""
+    done = command("tensorboard", OUT, "missing.json", "--json")
+    good, bad = json.loads(done.stdout)["runs"]
+    expected = {"name": "out", "source": str(OUT), "status": "unchanged", "points": 109}
+    assert good == expected | {"location": "tb_logs/out", "notes": []}
+    assert (done.returncode, bad["status"], bad["error"]) == (
+        1,
+        "failed",
+        "missing.json: No such file or directory",
+    )
+
+
+@pytest.mark.parametrize(
+    "arguments",
+    [
+        ["nothing"],
+        ["tensorboard"],
+        *(
+            ["tensorboard", OUT, o]
+            for o in (
+                "--param=x",
+                "--start-time=soon",
+                "--naming=x",
+                "--run-name=",
+                "--logdir=s3://x",
+            )
+        ),
+    ],
+)
+def test_a_wrong_call_exits_with_2(arguments):
+    assert command(*arguments).returncode == 2
+    assert os.listdir() == []
+
+
+def test_no_run_exits_with_1():
+    assert command("tensorboard", ".").returncode == 1
+    assert command("tensorboard", OUT, "--skip=*").returncode == 1
+    assert "leave no metric" in command("tensorboard", OUT, "--include=x").stderr
+    assert os.listdir() == []
+
+
+@pytest.mark.parametrize(
+    ("module", "extra", "arguments"),
+    [
+        ("mlflow", "mlflow", ["mlflow", OUT]),
+        ("wandb", "wandb", ["wandb", OUT]),
+        ("fsspec", "remote", ["inspect", "hf://a/b"]),
+    ],
+)
+def test_a_missing_extra_gives_the_install_command(module, extra, arguments):
+    done = python(
+        f"import sys; sys.modules['{module}'] = None; import logexport.__main__", *arguments
+    )
+    assert (done.returncode, done.stderr.count("\n")) == (1, 1)
+    assert f'pip install ".[{extra}]"' in done.stderr
+
+
+def test_repeated_notes_are_summed_up(tmp_path):
+    for seed in range(30):
+        save_state(tmp_path / f"run{seed:02}", [{"loss": 1}] * (seed + 1) + training(6, seed))
+    [note] = [
+        line
+        for line in command("tensorboard", tmp_path).stdout.splitlines()
+        if line.startswith("note")
+    ]
+    assert note.startswith(
+        "note: 30 runs (run00, run01, run02 and 27 more): 1 record(s) with no usable step"
+    )
+
+
+def test_inspect_one_run_and_several():
+    shown = command("inspect", OUT).stdout
+    assert re.search(r"\neval/clean_loss +eval_clean_loss +5 +0-24 +0.555\d* +██▅▃▁\n", shown)
+    assert re.search(r"\nfinal/train_loss +0.588565\n(.*\n)+learning_rate +0.02\n", shown)
+    assert re.search(
+        r"\nout@checkpoint-12 +16 +61 +0-12 +0 +unfinished",
+        command("inspect", DATA / "resumed").stdout,
+    )
+
+
+def test_inspect_json_is_strict():
+    shown = command("inspect", DATA / "edge/out", "--json", "--include=*_nan", "--exclude=x").stdout
+    report = json.loads(shown, parse_constant=pytest.fail)
+    assert report["runs"][0]["metrics"][0]["last_value"] == "NaN"
+    assert report["notes"] == ["--exclude 'x' matched no metric"]
+
+
+def test_names_are_never_markup_or_control_codes(tmp_path):
+    save_state(tmp_path / "[bold]x", [{"step": 1, "[/red]\x1b[2J": 1, "\x1b[1mtext": "a"}])
+    shown = command("inspect", tmp_path).stdout + command("tensorboard", tmp_path).stdout
+    assert "train/[/red]_[2J" in shown
+    assert "created    [bold]x" in shown
+
+
+@pytest.mark.parametrize("no_color", ["", "1"])
+def test_progress_on_a_terminal_unless_no_color(no_color):
+    reader, terminal = pty.openpty()
+    env = os.environ | {"NO_COLOR": no_color, "TERM": "xterm"}
+    arguments = [*COMMAND, "tensorboard", "-", "--run-name=slow"]
+    with subprocess.Popen(
+        arguments, stdin=subprocess.PIPE, stdout=terminal, stderr=terminal, env=env
+    ) as process:
+        os.close(terminal)
+        shown = b""
+        while not no_color and b"Exporting" not in shown:
+            shown += os.read(reader, 9999)
+        time.sleep(1 if no_color else 0)
+        process.communicate(json.dumps(training(6)).encode())
+    with open(reader, "rb", buffering=0) as rest, suppress(OSError):
+        while chunk := rest.read(9999):
+            shown += chunk
+    assert b"1 run: 1 created" in shown
+    assert (b"\x1b" in shown) == (b"Exporting" in shown) == (not no_color)
+
+
+def test_serve_shows_every_point_on_loopback(tmp_path):
+    out = save_state(tmp_path / "sft", training(3000))
+    with running(
+        [*COMMAND, "tensorboard", out, "--serve"], stderr=subprocess.PIPE, text=True
+    ) as process:
+        url = next(
+            filter(None, (re.search(r"http://127.0.0.1:\d+", line) for line in process.stderr))
+        )[0]
+        eventually(lambda: len(RunningTensorBoard(url).curve("sft", "train/loss")) == 1500)
+        process.send_signal(signal.SIGINT)
+        assert process.wait(30) == 0

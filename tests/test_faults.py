@@ -1,0 +1,241 @@
+"""No fault exits 0 with data missing, and the next plain export completes without duplicates.
+
+LOGEXPORT_KILLS sets how often each destination's export is killed.
+"""
+
+import os
+import random
+import signal
+import subprocess
+import time
+import uuid
+from collections import Counter
+from functools import partial
+
+import psutil
+import pytest
+
+from logexport.backends.tensorboard.exporter import TensorBoardExporter
+from logexport.testing.contract import FINALS
+from logexport.testing.logs import curves_of, save_state, summary, training
+from support.commands import COMMAND, limit
+from support.commands import logexport as command
+from support.loopback import eventually
+from support.mlflows import MlflowTracker
+from support.proxy import FaultyProxy
+
+KILLS = int(os.environ.get("LOGEXPORT_KILLS", "3"))
+STEPS = 1200  # two batches for MLflow
+RUNS = 3
+
+
+@pytest.fixture
+def outputs(tmp_path):
+    for seed in range(RUNS):
+        save_state(tmp_path / f"outputs/run{seed}", training(STEPS, seed) + summary(STEPS))
+        save_state(tmp_path / f"outputs/run{seed}/checkpoint-600", training(600, seed))
+    return tmp_path / "outputs"
+
+
+@pytest.fixture
+def scratch(tmp_path_factory):
+    """The environment of the exports under test, by which their processes and files are known."""
+    return {"TMPDIR": str(tmp_path_factory.mktemp("t")), "LOGEXPORT_TIMEOUT": "20"}
+
+
+def processes_of(scratch):
+    found = psutil.process_iter(["environ"])
+    return [
+        p
+        for p in found
+        if (p.info["environ"] or {}).get("TMPDIR", "").startswith(scratch["TMPDIR"])
+    ]
+
+
+def assert_nothing_is_left(scratch):
+    assert (processes_of(scratch), os.listdir(scratch["TMPDIR"])) == ([], [])
+
+
+def assert_complete(tracker):
+    held = [(run.name, run.curves, run.finals) for run in tracker.runs()]
+    assert held == [(f"run{n}", curves_of(training(STEPS, n)), FINALS) for n in range(RUNS)]
+
+
+def start(tracker, outputs, scratch, *options):
+    arguments = [*COMMAND, *tracker.arguments(outputs), *options]
+    return subprocess.Popen(
+        arguments, env=os.environ | scratch, stdout=subprocess.PIPE, stderr=subprocess.STDOUT
+    )
+
+
+def kill_at_random(tracker, outputs, scratch, moments, *options):
+    with start(tracker, outputs, scratch, *options) as process:
+        time.sleep(moments())
+        process.kill()
+    return process.returncode != 0
+
+
+def seconds_of(tracker, outputs, scratch, *options):
+    began = time.monotonic()
+    assert command(*tracker.arguments(outputs), *options, env=scratch).returncode == 0
+    return time.monotonic() - began
+
+
+def test_killed_at_any_moment(tracker, outputs, scratch):
+    draw, tally = random.Random(0), Counter()
+    busy = seconds_of(tracker, outputs, scratch)
+    idle = min(seconds_of(tracker, outputs, scratch), busy) * 0.7  # mostly start-up
+    while tally["kills"] < KILLS:
+        task = ["create", "extend", "replace"][tally["kills"] % 3]
+        for run in tracker.runs() if task != "replace" else ():
+            tracker.delete(run.name)
+        if task == "extend":
+            tracker.export(list(outputs.glob("*/checkpoint-600")))
+        options = ["--replace"] if task == "replace" else []
+        was_killed = kill_at_random(
+            tracker, outputs, scratch, partial(draw.uniform, idle, busy), *options
+        )
+        results = tracker.export(outputs, verify=True)
+        assert [run.error for run in results] == [None] * RUNS
+        assert_complete(tracker)
+        if was_killed:
+            tally.update(["kills", *(f"{task}: {run.status}" for run in results)])
+        else:
+            busy, idle = busy * 0.97, idle * 0.97
+    eventually(lambda: not processes_of(scratch))
+    print(sorted(tally.items()))
+
+
+def test_killed_while_a_database_is_created(outputs, scratch, tmp_path):
+    draw = random.Random(0)
+    for _ in range(max(1, KILLS // 5)):
+        (folder := tmp_path / uuid.uuid4().hex).mkdir()
+        tracker = MlflowTracker(f"sqlite:///{folder}/mlflow.db", "x")
+
+        def during_creation(folder=folder):
+            eventually(lambda: list(folder.glob("*.partial/*.db")))
+            return draw.uniform(0, 0.5)
+
+        assert kill_at_random(tracker, outputs, scratch, during_creation)
+        tracker.export(outputs)
+        assert_complete(tracker)
+        assert os.listdir(folder) == ["mlflow.db"]
+
+
+def test_two_exports_at_once(tracker, outputs, scratch):
+    with start(tracker, outputs, scratch) as one, start(tracker, outputs, scratch) as other:
+        said = one.communicate()[0] + other.communicate()[0]
+    assert (one.returncode, other.returncode) == (0, 0)
+    assert b"3 runs: 3 created" in said
+    assert b"3 runs: 3 unchanged" in said
+    assert_complete(tracker)
+    assert_nothing_is_left(scratch)
+
+
+@pytest.mark.parametrize(
+    "destination", ["tensorboard", "mlflow_sqlite", "wandb_online", "wandb_offline"]
+)
+def test_a_full_disk(destination, request, outputs, scratch, tmp_path):
+    """A cap on the size of files fails a write part way, as a full disk does."""
+    tracker = request.getfixturevalue(destination)
+    done = command(
+        *tracker.arguments(outputs), env=scratch, preexec_fn=limit("RLIMIT_FSIZE", 20_000)
+    )
+    assert (done.returncode, "3 failed" in done.stdout) == (1, True)
+    assert "File too large" in done.stderr or "disk" in done.stderr
+    assert list(tmp_path.parent.glob("destination*/**/*.partial")) == []
+    assert_nothing_is_left(scratch)
+    tracker.export(outputs)
+    assert_complete(tracker)
+
+
+@pytest.fixture(params=["mlflow_server", "wandb_online"])
+def proxied(request, scratch):
+    """A tracker, the same one behind a proxy, the proxy, and the path that takes the points."""
+    tracker = request.getfixturevalue(request.param)
+    is_mlflow = tracker.name == "mlflow"
+    with FaultyProxy(tracker.uri if is_mlflow else tracker.standin.url) as proxy:
+        scratch["WANDB_BASE_URL"] = proxy.url
+        behind = MlflowTracker(proxy.url, tracker.options["experiment"]) if is_mlflow else tracker
+        yield tracker, behind, proxy, "log-batch" if is_mlflow else "file_stream"
+
+
+@pytest.mark.parametrize("fault", [401, 429, 500, "hang", "down", "swallow"])
+def test_a_server_that_fails_part_way(proxied, outputs, scratch, fault):
+    tracker, behind, proxy, path = proxied
+    proxy.fail(fault, on=path, after=4)
+    done = command(*behind.arguments(outputs), env=scratch | {"LOGEXPORT_TIMEOUT": "2"})
+    assert (done.returncode, done.stderr[:6], proxy.struck > 0) == (1, "error:", True)
+    assert_nothing_is_left(scratch)
+    tracker.export(outputs)
+    assert_complete(tracker)
+
+
+@pytest.mark.parametrize(
+    ("fault", "cause"), [(401, "login"), ("hang", "answer"), ("down", "reach")]
+)
+def test_a_dead_server_is_reported_once_for_all_runs(proxied, outputs, scratch, fault, cause):
+    _, behind, proxy, _ = proxied
+    proxy.fail(fault)
+    done = command(*behind.arguments(outputs), env=scratch | {"LOGEXPORT_TIMEOUT": "1"})
+    assert (done.returncode, done.stderr.count("\n")) == (1, 1)
+    assert cause in done.stderr
+    assert_nothing_is_left(scratch)
+
+
+@pytest.mark.parametrize("fault", [429, "lose_answer"])
+def test_a_passing_fault_is_ridden_out(proxied, outputs, scratch, fault):
+    tracker, behind, proxy, path = proxied
+    proxy.fail(
+        fault, on="runs/create" if (fault, path) == ("lose_answer", "log-batch") else path, times=2
+    )
+    assert (command(*behind.arguments(outputs), env=scratch).returncode, proxy.struck) == (0, 2)
+    assert_complete(tracker)
+
+
+def test_ctrl_c(proxied, outputs, scratch):
+    tracker, behind, proxy, path = proxied
+    proxy.fail(429, on=path, after=4)
+    with start(behind, outputs, scratch) as process:
+        eventually(lambda: proxy.struck)
+        process.send_signal(signal.SIGINT)
+        said = process.communicate()[0]
+    assert (process.returncode, b"Traceback" in said) == (130, False)
+    assert_nothing_is_left(scratch)
+    tracker.export(outputs)
+    assert_complete(tracker)
+
+
+def test_requests_for_several_runs_overlap(proxied, outputs, scratch):
+    _, behind, proxy, _ = proxied
+    proxy.delay = 0.05
+    assert command(*behind.arguments(outputs), env=scratch).returncode == 0
+    assert proxy.most_in_flight >= RUNS
+
+
+@pytest.mark.parametrize("steps", [STEPS + 12, 6], ids=["longer", "shorter"])
+def test_a_half_finished_export_of_a_run_that_has_changed(
+    mlflow_server, tmp_path, steps, monkeypatch
+):
+    monkeypatch.setenv("LOGEXPORT_TIMEOUT", "2")
+    with FaultyProxy(mlflow_server.uri) as proxy:
+        proxy.fail(400, on="log-batch", after=2)
+        behind = MlflowTracker(proxy.url, mlflow_server.options["experiment"])
+        assert behind.export(save_state(tmp_path / "sft", training(STEPS)))[0].status == "failed"
+    [result] = mlflow_server.export(save_state(tmp_path / "sft", training(steps)), verify=True)
+    assert result.status == ("extended" if steps > STEPS else "unchanged")
+    mlflow_server.export(save_state(tmp_path / "sft", training(STEPS + 12)))
+    assert [run.curves for run in mlflow_server.runs()] == [curves_of(training(STEPS + 12))]
+
+
+def test_a_replace_that_stopped_before_removing_is_finished(tensorboard, outputs, monkeypatch):
+    def interrupt(*_):
+        raise KeyboardInterrupt
+
+    tensorboard.export(outputs)
+    with monkeypatch.context() as patch:
+        patch.setattr(TensorBoardExporter, "remove", interrupt)
+        with pytest.raises(KeyboardInterrupt):
+            tensorboard.export(outputs, replace=True)
+    tensorboard.export(outputs)
+    assert_complete(tensorboard)

@@ -1,0 +1,139 @@
+"""Finding runs in folders, and naming them."""
+
+import errno
+import json
+import os
+
+import pytest
+
+import logexport
+from logexport.testing.logs import save_state, summary, training
+from support.commands import DATA
+
+
+def names(*sources, **options):
+    return [item.name for item in logexport.scan(list(sources), **options)]
+
+
+def test_real_output_folders():
+    assert names(DATA / "live/out") == ["out"]
+    assert names(DATA / "resumed/out") == ["out", "out@checkpoint-12"]
+    assert names(DATA / "edge/out") == ["out", "out@checkpoint-6"]
+    assert names(DATA / "v4") == ["out", "out@checkpoint-12"]
+
+
+def test_each_branch_has_its_own_arguments_and_results():
+    old, new = logexport.load(DATA / "resumed/out")
+    assert (old.params["learning_rate"], new.params["learning_rate"]) == (0.02, 0.002)
+    assert (old.training, new.training, new.finals, new.clock) == (
+        "finished",
+        "unfinished",
+        {},
+        "unknown",
+    )
+    assert [bool(run.finals) for run in logexport.load(DATA / "edge/out")] == [True, False]
+
+
+def test_checkpoints_given_one_by_one_are_grouped():
+    out = DATA / "resumed/out"
+    assert names(*out.glob("checkpoint-*")) == ["out", "out@checkpoint-12"]
+    assert names(*out.glob("checkpoint-*/trainer_state.json"), out) == ["out", "out@checkpoint-12"]
+
+
+def test_run_names(tmp_path, monkeypatch):
+    folder = save_state(tmp_path / "all/team/sft", training(6))
+    save_state(tmp_path / "all/dpo/checkpoint-6", training(6, seed=1))
+    for name in ("state.json", "mine.v2.json"):
+        (folder / name).write_bytes((folder / "trainer_state.json").read_bytes())
+    assert names(tmp_path / "all") == ["dpo", "team/sft"]
+    assert names(folder / "state.json", folder / "mine.v2.json") == ["sft", "mine.v2"]
+    assert names(folder, run_name="x") == ["x"]
+    assert names(tmp_path / "all", run_name="x") == ["x/dpo", "x/team/sft"]
+    assert names(tmp_path / "all", skip="team/*") == ["dpo"]
+    monkeypatch.chdir(tmp_path / "all/dpo/checkpoint-6")
+    assert names(".") == names("trainer_state.json") == names("..") == ["dpo"]
+
+
+def test_a_checkpoint_that_goes_past_the_root_state_leads(tmp_path):
+    save_state(tmp_path, training(6) + summary(6))
+    save_state(tmp_path / "checkpoint-12", training(12))
+    [run] = logexport.load(tmp_path)
+    assert (run.series["train/loss"].steps[-1], run.finals) == (12, {})
+    assert "at step 6 left out" in run.notes[0]
+
+
+def test_a_damaged_checkpoint_beside_a_good_one_is_a_note(tmp_path):
+    save_state(tmp_path / "checkpoint-12", training(12))
+    state = save_state(tmp_path / "checkpoint-6", training(6)) / "trainer_state.json"
+    state.write_text(state.read_text()[:-2])
+    [run] = logexport.load(tmp_path)
+    assert "checkpoint-6" in run.notes[0]
+    assert "cut off" in run.notes[0]
+
+
+def test_loops_unreadable_folders_and_bad_files_stop_nothing(tmp_path, monkeypatch, tensorboard):
+    top = tmp_path / "all"
+    for seed, name in enumerate(("all/a", "all/locked", "all/z", "elsewhere", "unrelated")):
+        save_state(tmp_path / name, training(6, seed))
+    (save_state(top / "bad", training(6)) / "trainer_state.json").write_text("{")
+    links = {
+        "a/up": tmp_path,
+        "a/top": top,
+        "a/self": "self",
+        "b": top / "z",
+        "far": tmp_path / "elsewhere",
+    }
+    for link, target in links.items():
+        (top / link).symlink_to(target)
+    scandir = os.scandir
+
+    def deny(path):  # permissions do not stop root, as which tests may run
+        if str(path).endswith("locked"):
+            raise PermissionError(errno.EACCES, "Permission denied")
+        return scandir(path)
+
+    monkeypatch.setattr(os, "scandir", deny)
+    results = {run.name: run.status for run in tensorboard.export(top)}
+    assert results == {
+        "a": "created",
+        "bad": "failed",
+        "far": "created",
+        "locked": "failed",
+        "z": "created",
+    }
+
+
+def test_a_folder_without_logs_says_what_was_looked_for(tmp_path):
+    with pytest.raises(logexport.SourceError, match=r"no trainer_state\*"):
+        logexport.load(tmp_path)
+
+
+def companion(folder, records):
+    lines = [
+        {"current_steps": r["step"], "loss": r["loss"], "elapsed_time": f"0:00:{r['step']:02}"}
+        for r in records
+        if "loss" in r
+    ]
+    (folder / "trainer_log.jsonl").write_text("\n".join(map(json.dumps, lines)))
+
+
+def test_lines_beside_a_state_supply_only_times(tmp_path):
+    save_state(tmp_path / "checkpoint-6", training(6))
+    companion(tmp_path, training(12))
+    [run] = logexport.load(tmp_path)
+    assert (run.clock, run.duration, run.points) == ("measured", 6, 7)
+    assert "goes on to step 12" in run.notes[0]
+    companion(tmp_path, training(12, seed=1))
+    [run] = logexport.load(tmp_path)
+    assert run.clock == "unknown"
+    assert "does not match" in run.notes[0]
+
+
+@pytest.mark.parametrize(("runtime", "belongs"), [(48.0, True), (50.0, False)])
+def test_all_results_joins_only_its_own_run(tmp_path, runtime, belongs):
+    save_state(tmp_path, training(6) + summary(6))
+    results = {"train_runtime": runtime, "eval_perplexity": 3.5, "epoch": 1}
+    (tmp_path / "all_results.json").write_text(json.dumps(results))
+    [run] = logexport.load(tmp_path)
+    assert run.finals.get("final/eval_perplexity") == (3.5 if belongs else None)
+    assert "final/epoch" not in run.finals

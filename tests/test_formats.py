@@ -1,0 +1,231 @@
+"""Every format, as people really save it, gives the clean state's result or says why not."""
+
+import json
+import os
+import random
+
+import pandas as pd
+import pytest
+
+import logexport
+from support.commands import DATA, limit
+from support.commands import logexport as command
+
+STATE = DATA / "live/out/trainer_state.json"
+TEXT = STATE.read_text()
+RECORDS = json.loads(TEXT)["log_history"]
+FUZZ_ROUNDS = int(os.environ.get("LOGEXPORT_FUZZ_ROUNDS", "250"))
+FRAME = pd.DataFrame(RECORDS)
+
+
+def lines(records):
+    return "".join(json.dumps(record) + "\n" for record in records)
+
+
+def read(tmp_path, content, name="log.txt", encoding="utf-8"):
+    path = tmp_path / name
+    path.write_bytes(content.encode(encoding) if isinstance(content, str) else content)
+    [run] = logexport.load(path)
+    return run
+
+
+AS_TEXT = [{key: str(record[key]) for key in reversed(record)} for record in RECORDS]
+FORMS = {
+    "state": TEXT,
+    "one line": json.dumps(json.loads(TEXT)),
+    "bare list": json.dumps(RECORDS, indent=1),
+    "reordered, as text": json.dumps({"log_history": AS_TEXT}),
+    "lines": lines(RECORDS),
+    "lines as text, with blank ones": lines(AS_TEXT).replace("\n", "\n\n"),
+    "lines in a fence": f"```json\n{lines(RECORDS)}```\n",
+    "state in a chat": f'My log [1] has {{"a": 1}}:\n```json\n{TEXT}```\nAny idea?',
+    "state in a table": "".join(f"| {line} |\n" for line in TEXT.splitlines()),
+    "csv": FRAME.to_csv(index=False),
+    "csv with index": FRAME.to_csv(),
+    "csv with decimal commas": FRAME.to_csv(sep=";", decimal=","),
+    "csv with quoted decimal commas": FRAME.to_csv(decimal=",", index=False),
+    "csv all quoted": FRAME.to_csv(quoting=1),
+    "tabs": FRAME.to_csv(sep="\t"),
+    "csv with title and empty rows": "My run, step by step\n\n"
+    + FRAME.to_csv().replace("\n", "\n,,\n\n"),
+    "csv with other column order": FRAME[FRAME.columns[::-1]].to_csv(index=False),
+}
+
+
+@pytest.mark.parametrize("form", FORMS)
+@pytest.mark.parametrize(
+    ("encoding", "newline"), [("utf-8", "\n"), ("utf-8-sig", "\r\n"), ("utf-16", "\r\n")]
+)
+def test_a_saved_form_reads_as_the_clean_state(tmp_path, form, encoding, newline):
+    [clean] = logexport.load(STATE)
+    run = read(tmp_path, FORMS[form].replace("\n", newline), encoding=encoding)
+    assert (run.series, run.finals) == (clean.series, clean.finals)
+    assert run.normalized.history.digest == clean.normalized.history.digest
+    assert bool(run.notes) == (" in a " in form)
+
+
+def test_a_csv_keeps_booleans_lists_and_dicts(tmp_path):
+    records = [{"step": 1, "flag": True, "each": [0.5, 2], "eval_f1": {"f1": 0.25}}]
+    assert (
+        read(tmp_path, pd.DataFrame(records).to_csv()).series == logexport.load(records)[0].series
+    )
+
+
+@pytest.mark.parametrize(
+    "text", ['step,a,b\n"1,000",0.5,"1,234.5"\n', "step;a;b\n1.000;0,5;1.234,5\n"]
+)
+def test_thousands_separators_where_the_decimal_mark_is_clear(tmp_path, text):
+    series = read(tmp_path, text).series
+    assert [(s.steps[0], s.values[0]) for s in series.values()] == [(1000, 0.5), (1000, 1234.5)]
+
+
+def test_standard_input():
+    done = command("inspect", "-", "--run-name=piped", "--json", input=FORMS["csv"])
+    assert [(r["name"], r["points"]) for r in json.loads(done.stdout)["runs"]] == [("piped", 109)]
+    assert command("inspect", "-", input=TEXT).returncode == 2
+
+
+def test_llama_factory_lines(tmp_path):
+    def line(step, **values):
+        progress = {"total_steps": 4, "percentage": 25.0 * step, "remaining_time": "0:00:01"}
+        return {"current_steps": step, "elapsed_time": f"0:0{step}:00", **progress, **values}
+
+    log = [line(2, loss=1, lr=0.5, accuracy=0.75), line(4, loss=2, epoch=1), line(4, epoch=1)]
+    run = read(tmp_path, lines([*log, line(4, eval_loss=3, epoch=1)]) + '{"current_steps": 4, "ev')
+    assert list(run.series) == [
+        "train/epoch",
+        "train/learning_rate",
+        "train/loss",
+        "train/rewards/accuracies",
+    ]
+    assert (run.finals, run.training, run.duration) == ({"final/eval_loss": 3}, "finished", 240)
+    assert run.notes == ["the last line is only half written, and was left out"]
+
+
+@pytest.mark.parametrize(
+    "field", ["global_step/max_steps", "steps[global_step/max_steps]", "iteration"]
+)
+def test_swift_lines_and_their_closing_report(tmp_path, field):
+    log = [
+        {"loss": n, field: f"{n}/9", "percentage": "1%", "elapsed_time": f"1m {n}s"} for n in (1, 5)
+    ]
+    closing = {"global_step": 5, "memory": 3, "log_history": [{"loss": 7, "step": 1}]}
+    run = read(tmp_path, lines([*log, closing]))
+    assert {name: list(s.steps) for name, s in run.series.items()} == {"train/loss": [1, 5]}
+    assert (run.duration, run.notes, run.training) == (65, [], "unfinished")
+
+
+REFUSED = {
+    "empty": " \n",
+    "cut off": TEXT[:3000],
+    "cut off:": FORMS["state in a table"][:3000],
+    "cut off: line 4": FORMS["csv"][: FORMS["csv"].index("\n0.25") + 9],
+    "start of the JSON is missing": TEXT[3000:],
+    "Git LFS pointer": "version https://git-lfs.github.com/spec/v1\noid sha256:00\nsize 9\n",
+    "no 'log_history'": '{"epoch": 3, "global_step": 9}',
+    "history is empty": '{"log_history": []}',
+    "no record has a step": "[1, 2]",
+    "console log": (DATA / "v4/console.log").read_text(),
+    "Python's print": repr(RECORDS),
+    "no 'step' column": "epoch,train_loss\n1,0.5\n",
+    "binary": (DATA / "live/out/training_args.bin").read_bytes(),
+    "web page": "<!doctype html><p>hello",
+    "save it as UTF-8": "step,précision\n1,2\n".encode("cp1252"),
+    "line 2": '{"step": 1, "a": 1}\n{"step": 2, "a{"step": 2, "a": 1}\n{"step": 3, "a": 1}\n',
+    "not valid JSON: line 3": '{"log_history": [\n{"step": 1, "a": 1},\n{"step": 2 "a": 1}]}',
+    "holds 2 logs": TEXT + TEXT,
+    "decimal comma or a thousands": "step;tokens\n1;1,234\n",
+    "another decimal mark": "step;a\n1;0,5\n2;0.25\n",
+    "two columns named 'a'": "step,a,a\n1,2,3\n",
+    "no heading": "step,a\n1,0,5\n",
+}
+
+
+@pytest.mark.parametrize("cause", REFUSED)
+def test_a_refusal_names_the_file_and_the_cause(tmp_path, cause):
+    with pytest.raises(logexport.SourceError, match=f"log.txt: .*{cause}"):
+        read(tmp_path, REFUSED[cause])
+
+
+def write_sparse(path):
+    with open(path, "wb") as file:
+        file.truncate(4 * 2**30 + 1)
+
+
+PAST_LIMITS = {
+    "4 GiB": write_sparse,
+    "32 levels": lambda path: path.write_text(
+        '[{"step": 1, "a": ' + '{"a": ' * 40 + "1" + "}" * 41 + "]"
+    ),
+    "of 32 levels": lambda path: path.write_text("[" * 50_000_000),
+    "limit of 32 levels": lambda path: path.write_text('text {"log_history": ' + "[" * 1_000_000),
+    "100,000": lambda path: path.write_text(
+        json.dumps([{"step": n, f"m{n}": 1} for n in range(150_000)])
+    ),
+    "of 100,000": lambda path: path.write_text(
+        lines([{"step": 1, **dict.fromkeys(range(150_000), 1)}])
+    ),
+    "64 MiB": lambda path: path.write_text('[{"step": 1, "a": "' + "x" * 150_000_000),
+    "1,000 runs": lambda path: path.write_text(
+        lines({"step": n % 2, "loss": n} for n in range(9000))
+    ),
+}
+
+
+@pytest.mark.parametrize("cause", PAST_LIMITS)
+def test_input_past_a_limit_is_refused_under_a_memory_cap(tmp_path, cause):
+    PAST_LIMITS[cause](path := tmp_path / "log.json")
+    done = command("inspect", path, preexec_fn=limit("RLIMIT_AS", 2**30), timeout=30)
+    path.unlink()
+    assert done.returncode == 1
+    assert cause in done.stderr
+
+
+def mutated(data, draw):
+    pieces = [
+        b'"',
+        b"{",
+        b"}",
+        b"[",
+        b"]",
+        b",",
+        b"\n",
+        b"null",
+        b"NaN",
+        b"1e999",
+        b"-",
+        b"\xff",
+        b"\0",
+    ]
+    pieces += [b'"step"', b'"\\ud800"', b"[]", b"{}", b"9" * 400, b";", b"true", b'"log_history"']
+    data = bytearray(data)
+    for _ in range(draw.randint(1, 3)):
+        at = draw.randrange(len(data))
+        if draw.random() < 0.5 and (colon := data.find(b": ", at)) > 0:  # keeps JSON valid
+            data[colon + 2 : max(colon + 2, data.find(b",", colon))] = draw.choice(pieces)
+        else:
+            data[at : at + draw.choice([0, 1, 5, 500])] = draw.choice(pieces)
+    return bytes(data)
+
+
+@pytest.mark.parametrize(
+    "form", ["state", "lines", "state in a chat", "csv", "csv with decimal commas"]
+)
+def test_a_damaged_log_is_read_or_refused(tmp_path, form):
+    draw, outcomes = random.Random(form), set()
+    for _ in range(FUZZ_ROUNDS):
+        (tmp_path / "log.txt").write_bytes(mutated(FORMS[form].encode(), draw))
+        for result in logexport.export(tmp_path / "log.txt", "tensorboard", dry_run=True).runs:
+            outcomes.add(result.status)
+    assert outcomes == {"created", "failed"}
+
+
+@pytest.mark.parametrize("name", ["training_args.bin", "config.json", "all_results.json"])
+def test_a_damaged_side_file_never_costs_the_run(tmp_path, name):
+    (tmp_path / "trainer_state.json").write_text(TEXT)
+    draw, original = random.Random(name), (DATA / "edge/out" / name).read_bytes()
+    if name.endswith(".bin"):  # the pickle itself, or the zip's checksum would catch every change
+        original = original[original.index(b"\x80\x02") :]
+    for _ in range(FUZZ_ROUNDS):
+        (tmp_path / name).write_bytes(mutated(original, draw))
+        assert logexport.export(tmp_path, "tensorboard", dry_run=True).ok

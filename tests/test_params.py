@@ -1,0 +1,149 @@
+"""Hyper-parameters arrive, and credentials do not."""
+
+import collections
+import enum
+import json
+import os
+import pathlib
+import pickle
+import shutil
+import types
+import zipfile
+
+import pytest
+
+import logexport
+from logexport.redact import redact
+from logexport.sources.pickles import read_arguments
+from logexport.testing.logs import save_state, training
+from support.commands import DATA, limit
+from support.commands import logexport as command
+
+SECRETS = {
+    "model_init_kwargs": {"deep": [{"token": "LEAK0-nested"}]},
+    "repr": "Args(eos_token='</s>', hub_token='LEAK1 quoted', lr=0.1)",
+    "command": "train.py --wandb_api_key LEAK2 --lr 0.1",
+    "argv": ["train.py", "--password", "LEAK3"],
+    "dataset": "https://user:LEAK4@example.invalid/data?X-Amz-Signature=LEAK5&key=LEAK6&page=2",
+    "swanlab_webhook_url": "https://example.invalid/LEAK7",
+    "headers": {"Authorization": "Bearer LEAK8aaaa"},
+    "comment": "the one above, LEAK0-nested, and hf_LEAK9aaaaaaaaaa",
+    "env": json.dumps({"AWS_SECRET_ACCESS_KEY": "LEAK10", "apiKey": "LEAK11"}),
+    "hf_LEAK12aaaaaaaaa": 1,
+}
+HARMLESS = {
+    "eos_token": "</s>",
+    "pad_token": "PAD",
+    "bos_token_id": 1,
+    "max_new_tokens": 64,
+    "use_auth_token": True,
+    "prompt_key": "question",
+    "tokenizer_name": "org/hf_tokenizer",
+    "additional_special_tokens": "tool",
+    "note": "task-specific-fine-tuning-of-models: lr=0.1, see https://example.invalid:8080/a@b",
+}
+
+
+def test_params_arrive_and_no_credential_does(tracker, tmp_path):
+    out = shutil.copytree(DATA / "live/out", tmp_path / "out")
+    (out / "args.json").write_text(json.dumps(SECRETS | HARMLESS))
+    (out / "adapter_config.json").write_text('{"r": 8}')
+    done = command(
+        *tracker.arguments(out), "--json", "--param=api_key=LEAK13", "--tag=token=LEAK14"
+    )
+    shown = command("inspect", out, "--json")
+    [run] = tracker.runs()
+    expected = HARMLESS | {"learning_rate": 0.02, "hidden_size": 16, "peft_config.r": 8}
+    assert {key: run.params[key] for key in expected} == {k: str(v) for k, v in expected.items()}
+    assert run.params["repr"] == "Args(eos_token='</s>', hub_token=<redacted>, lr=0.1)"
+    everything = tracker.stored_bytes() + (done.stdout + done.stderr + shown.stdout).encode()
+    assert b"FAKEFAKE" not in everything
+    assert b"LEAK" not in everything
+
+
+def test_a_password_in_a_uri_is_not_printed():
+    uri = "http://me:LEAK@127.0.0.1:9"
+    done = command(
+        "mlflow",
+        DATA / "live/out",
+        f"{uri}/state.json?token=LEAK",
+        f"--tracking-uri={uri}",
+        env={"LOGEXPORT_TIMEOUT": "1"},
+    )
+    assert done.stderr.count("127.0.0.1:9") >= 2
+    assert "LEAK" not in done.stdout + done.stderr
+
+
+@pytest.mark.parametrize(
+    "text", ["a" * 10**6 + "=", "://" * 10**5, "token='" * 10**5, "eyJ" * 10**5, "-" * 10**6]
+)
+def test_long_awkward_text_is_redacted_without_blowing_up(text):
+    assert len(redact(text)) < 3 * len(text)
+
+
+@pytest.mark.parametrize("folder", ["live/out", "v4/out/checkpoint-6"])
+def test_training_args_of_transformers_5_and_4(folder):
+    [run] = logexport.load(DATA / folder)
+    assert (run.params["lr_scheduler_type"], run.params["hub_token"]) == ("linear", "<redacted>")
+    assert run.params["accelerator_config.even_batches"] is True
+
+
+class Schedule(enum.Enum):
+    COSINE = "cosine"
+
+
+@pytest.mark.parametrize("protocol", range(2, pickle.HIGHEST_PROTOCOL + 1))
+def test_what_a_pickle_holds(protocol):
+    plain = {"a": [1, 2**70, -0.5, None, True], "b": {"c": "é"}}
+    arguments = types.SimpleNamespace(
+        **plain, _private=1, schedule=Schedule.COSINE, pair=(1, 2), modules={"q"}
+    )
+    arguments.path, arguments.ordered = pathlib.PurePosixPath("/a/b"), collections.OrderedDict(x=1)
+    assert read_arguments(pickle.dumps(arguments, protocol)) == plain | {
+        "schedule": "cosine",
+        "pair": [1, 2],
+        "modules": ["q"],
+        "path": "/a/b",
+        "ordered": {"x": 1},
+    }
+
+
+def save_arguments(folder, data):
+    with zipfile.ZipFile(folder / "training_args.bin", "w", zipfile.ZIP_DEFLATED) as archive:
+        archive.writestr("training_args/data.pkl", data)
+
+
+def test_a_pickle_runs_nothing(tmp_path):
+    class Trap:
+        def __reduce__(self):
+            return os.system, (f"touch {tmp_path}/ran",)
+
+    save_arguments(save_state(tmp_path, training(6)), pickle.dumps({"trap": Trap(), "seed": 7}, 2))
+    assert logexport.load(tmp_path)[0].params["seed"] == 7
+    assert not (tmp_path / "ran").exists()
+
+
+def doubling(levels):
+    value = [1]
+    for _ in range(levels):
+        value = [value, value]
+    return pickle.dumps({"a": value}, 2)
+
+
+BOMBS = {
+    "16 MiB": b"N" * (17 << 20),
+    "more values": doubling(28),
+    "than the limit": b"\x80\x02" + b"(" * (15 << 20),
+    "32 levels": b"\x80\x02}U\x01aN" + b"\x85" * 200_000 + b"s.",
+    "damaged": b"\x80\x04\x8e" + (2**40).to_bytes(8, "little"),
+    "no training arguments": b"\x80\x02Nr\xff\xff\xff\x7f.",
+}
+
+
+@pytest.mark.parametrize("cause", BOMBS)
+def test_a_side_file_past_a_limit_costs_a_note(tmp_path, cause):
+    save_arguments(save_state(tmp_path, training(6)), BOMBS[cause])
+    done = command("inspect", tmp_path, "--json", preexec_fn=limit("RLIMIT_AS", 2**30), timeout=30)
+    [run] = json.loads(done.stdout)["runs"]
+    assert run["points"] == 7
+    assert cause in run["notes"][0]
