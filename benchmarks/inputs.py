@@ -1,0 +1,84 @@
+"""Seeded logs that look like a GRPO training's."""
+
+import csv
+import json
+import math
+import random
+from functools import cache
+from pathlib import Path
+from typing import NamedTuple
+
+# The metrics of a TRL GRPO record, by the kind of number that each holds.
+FULL = ["epoch", "grad_norm", "kl", "learning_rate", "reward", "reward_std", "rewards/accuracy/std"]
+FULL += ["rewards/accuracy/mean", "completions/mean_length", "completions/mean_terminated_length"]
+SHORT = ["loss", "completions/clipped_ratio", "frac_reward_zero_std"]
+WHOLE = ["num_tokens", "completions/max_length", "completions/min_length"]
+WHOLE += ["completions/max_terminated_length"]
+ZERO = [
+    f"clip_ratio/{part}" for part in ("high_max", "high_mean", "low_mean", "low_min", "region_mean")
+]
+EVERY_STEP = ("epoch", "grad_norm", "learning_rate", "loss", "step")
+
+
+class Input(NamedTuple):
+    source: Path
+    last_states: list[Path]  # what the peer is handed
+
+
+def records(steps, shape, seed):
+    draw = random.Random(seed)
+    extra = [f"layers/{n}/norm" for n in range(1978)] if shape == "wide" else []
+    for step in range(1, steps + 1):
+        record = {key: draw.random() for key in FULL + extra} | dict.fromkeys(ZERO, 0.0)
+        record |= {key: round(draw.random(), 4) for key in SHORT}
+        record |= {key: float(draw.randrange(4096)) for key in WHOLE} | {"step": step}
+        if shape == "interleaved":  # as when generations are reused, or tasks alternate
+            optional = [key for key in record if key not in EVERY_STEP][step % 3 :: 3]
+            record = {key: record[key] for key in (*EVERY_STEP, *optional)}
+        elif shape == "sparse":  # each key comes and goes at random
+            record = {k: v for k, v in record.items() if k == "step" or draw.random() < 0.5}
+        elif shape == "nan" and step % 7 == 0:
+            record |= {"grad_norm": math.nan, "kl": math.inf, "reward": None}
+        yield dict(sorted(record.items()))
+        if shape == "eval" and step % 10 == 0:
+            evaluated = {
+                f"eval_{key}": draw.random() for key in ("loss", "runtime", "reward", "kl")
+            }
+            yield {"epoch": record["epoch"], **evaluated, "step": step}
+
+
+def save(path, history, shape="plain"):
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with open(path, "w", newline="\r\n" if shape == "crlf" else "") as file:
+        if shape == "jsonl":
+            file.writelines(json.dumps(record) + "\n" for record in history)
+        elif shape == "csv":
+            writer = csv.DictWriter(file, sorted([*FULL, *SHORT, *WHOLE, *ZERO, "step"]))
+            writer.writeheader()
+            writer.writerows(history)
+        else:
+            history = list(history)
+            state = {"global_step": history[-1]["step"], "log_history": history, "max_steps": 500}
+            json.dump(state, file, indent=None if shape == "one-line" else 2)
+    return path
+
+
+@cache
+def one_log(root, steps, shape="plain"):
+    suffix = shape if shape in ("jsonl", "csv") else "json"
+    path = root / f"{shape}-{steps}.{suffix}"
+    if not path.exists():
+        save(path, records(steps, shape, f"{shape}{steps}"), shape)
+    return Input(path, [path])
+
+
+@cache
+def output_folders(root, runs, steps=500):
+    """Each run has three checkpoints."""
+    top = root / f"folder-{runs}-{steps}"
+    states = [top / f"run{n:04}/checkpoint-{steps}/trainer_state.json" for n in range(runs)]
+    for state in (state for state in states if not state.exists()):
+        history = list(records(steps, "plain", f"{top.name}{state.parents[1].name}"))
+        for step in (steps // 3, 2 * steps // 3, steps):
+            save(state.parents[1] / f"checkpoint-{step}" / state.name, history[:step])
+    return Input(top, states)
