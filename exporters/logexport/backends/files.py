@@ -17,6 +17,7 @@ _WINDOWS_DEVICES = frozenset(
     {"con", "prn", "aux", "nul", *(f"{kind}{n}" for kind in ("com", "lpt") for n in range(10))}
 )
 _ILLEGAL_ON_WINDOWS = dict.fromkeys(map(ord, '<>:"\\|?*'), "_")
+_WRITE = 256 * 1024
 _LONGEST_PART = 200  # bytes
 
 
@@ -27,7 +28,9 @@ def write_whole(path: str, chunks: Iterable[bytes | bytearray], staging: str | N
     made = make_folders(os.path.dirname(partial))
     try:
         with open(partial, "wb") as file:
-            file.writelines(chunks)
+            for chunk in map(memoryview, chunks):
+                # Some kernels take far longer over one large write than over several small ones.
+                file.writelines(chunk[at : at + _WRITE] for at in range(0, len(chunk), _WRITE))
         made += make_folders(folder)
         os.replace(partial, path)
     except BaseException:

@@ -87,6 +87,7 @@ def cli() -> None:
 
 def main() -> None:
     gc.freeze()  # what is imported stays, so the collector need not look at it again
+    gc.set_threshold(50_000)  # reading makes many containers, and no cycles
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     for stream in (sys.stdout, sys.stderr):
         if hasattr(stream, "reconfigure"):

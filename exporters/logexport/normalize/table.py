@@ -63,7 +63,7 @@ def tabulate(chunks: Iterable[Sequence[Any]]) -> Table:
     return Table(length, _share_rows(columns), sorted(unusable))
 
 
-def pick(items: Sequence[T], positions: Sequence[int]) -> Sequence[T]:
+def pick(items: Sequence[T] | dict[int, T], positions: Sequence[int]) -> Sequence[T]:
     """`[items[p] for p in positions]`, at C speed."""
     if len(positions) > 1:
         picked: Sequence[T] = itemgetter(*positions)(items)
@@ -125,9 +125,9 @@ def _batches(chunks: Iterable[Sequence[Any]]) -> Iterator[list[Record]]:
 def _split_by_key(
     batch: list[Record], first_row: int, unusable: set[str]
 ) -> Iterator[tuple[str, array[int], bytes]]:
-    for keys, indices in _keys_that_go_together(batch):
-        rows = array("I", [first_row + index for index in indices])
-        records = pick(batch, indices)
+    by_row = dict(enumerate(batch, first_row))
+    for keys, row_list in _keys_that_go_together(by_row):
+        rows, records = array("I", row_list), pick(by_row, row_list)
         cells = map(itemgetter(*keys), records)
         by_key = zip(*cells, strict=True) if len(keys) > 1 else [tuple(cells)]
         pack = struct.Struct(f"{len(rows)}d").pack
@@ -139,23 +139,24 @@ def _split_by_key(
                     yield from _convert(key, rows, values, unusable)
 
 
-def _keys_that_go_together(batch: list[Record]) -> Iterator[tuple[list[str], list[int]]]:
-    """Groups of keys, each with the records that have all of the group."""
-    records_by_shape: dict[tuple[str, ...], list[int]] = defaultdict(list)
-    for index, shape in enumerate(map(tuple, batch)):
-        records_by_shape[shape].append(index)
-    shapes_by_key: dict[str, list[int]] = defaultdict(list)
-    for number, shape in enumerate(records_by_shape):
+def _keys_that_go_together(by_row: dict[int, Record]) -> Iterator[tuple[list[str], list[int]]]:
+    """Groups of keys, each with the rows that have all of the group."""
+    # Records with the same keys are handled as one, under the first one's row.
+    rows_by_shape: dict[tuple[str, ...], list[int]] = defaultdict(list)
+    for row, record in by_row.items():
+        rows_by_shape[tuple(record)].append(row)
+    firsts_by_key: dict[str, list[int]] = defaultdict(list)
+    for shape, (first, *_) in rows_by_shape.items():
         for key in shape:
-            shapes_by_key[key].append(number)
-    if len(shapes_by_key) > limits.METRICS + 1:
+            firsts_by_key[key].append(first)
+    if len(firsts_by_key) > limits.METRICS + 1:
         raise limits.too_many_metrics()
-    keys_by_shapes: dict[tuple[int, ...], list[str]] = defaultdict(list)
-    for key, numbers in shapes_by_key.items():
-        keys_by_shapes[tuple(numbers)].append(key)
-    records = list(records_by_shape.values())
-    for shapes, keys in keys_by_shapes.items():
-        yield keys, sorted(chain.from_iterable(pick(records, shapes)))
+    keys_by_firsts: dict[tuple[int, ...], list[str]] = defaultdict(list)
+    for key, rows in firsts_by_key.items():
+        keys_by_firsts[tuple(rows)].append(key)
+    repeats = {rows[0]: rows[1:] for rows in rows_by_shape.values() if len(rows) > 1}
+    for firsts, keys in keys_by_firsts.items():
+        yield keys, sorted(chain(firsts, *map(repeats.__getitem__, repeats.keys() & firsts)))
 
 
 def _convert(

@@ -8,8 +8,10 @@ import re
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import suppress
-from itertools import chain, islice
+from itertools import chain, compress, islice
 from typing import IO, Any
+
+import jiter
 
 from logexport import limits
 from logexport.errors import SourceError
@@ -108,20 +110,31 @@ def _records(
 ) -> Iterator[dict[str, Any]]:
     nameless = [position for position, key in enumerate(keys) if not key and any(keys[:position])]
     for line, row in rows:
-        if any(row[len(keys) :]) or any(row[at] for at in nameless if at < len(row)):
-            raise SourceError(f"line {line} has a value in a column with no heading")
-        # Some programs leave out empty cells at the end of a row, but a step is never empty.
-        if any(key in STEP_FIELDS for key in keys[len(row) :]):
-            raise SourceError(f"the file is cut off: line {line} ends before its step")
-        yield _record(keys, row, mark, line)
+        if nameless or len(row) != len(keys):
+            _check_width(keys, nameless, row, line)
+        record = _json_cells(keys, row) if mark == "." else None
+        if record is None:
+            cells = zip(keys, row, strict=False)
+            record = {key: _value(cell.strip(), mark, line) for key, cell in cells if key and cell}
+        record.pop("", None)
+        yield record
 
 
-def _record(keys: list[str], row: list[str], mark: str, line: int) -> dict[str, Any]:
-    cells = {key: cell for key, cell in zip(keys, row, strict=False) if cell and key}
-    if mark == "." and "_" not in "".join(row):
-        with suppress(ValueError):
-            return dict(zip(cells, map(float, cells.values()), strict=True))
-    return {key: _value(cell.strip(), mark, line) for key, cell in cells.items()}
+def _check_width(keys: list[str], nameless: list[int], row: list[str], line: int) -> None:
+    if any(row[len(keys) :]) or any(row[at] for at in nameless if at < len(row)):
+        raise SourceError(f"line {line} has a value in a column with no heading")
+    # Some programs leave out empty cells at the end of a row, but a step is never empty.
+    if any(key in STEP_FIELDS for key in keys[len(row) :]):
+        raise SourceError(f"the file is cut off: line {line} ends before its step")
+
+
+def _json_cells(keys: list[str], row: list[str]) -> dict[str, Any] | None:
+    """Most rows are JSON numbers, which jiter reads four times as fast as `float` does."""
+    try:
+        values = jiter.from_json(f"[{','.join(filter(None, row))}]".encode())
+        return dict(zip(compress(keys, row), values, strict=True))
+    except ValueError:
+        return None
 
 
 def _value(cell: str, mark: str, line: int) -> Any:

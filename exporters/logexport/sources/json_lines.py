@@ -6,7 +6,13 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 from logexport import limits
-from logexport.sources.json_state import BLOCK, CutOffError, JsonSyntaxError, history_of, parse_json
+from logexport.sources.json_state import (
+    CutOffError,
+    JsonSyntaxError,
+    history_of,
+    next_block_size,
+    parse_json,
+)
 
 
 def read_lines(
@@ -45,7 +51,7 @@ def without_closing_lines(records: list[Any], header: dict[str, Any]) -> list[An
 
 def _line_blocks(read: Callable[[int], bytes]) -> Iterator[list[bytes]]:
     pending = b""
-    while block := read(max(BLOCK, len(pending))):
+    while block := read(next_block_size(pending)):
         lines = (pending + block).splitlines(keepends=True)
         pending = lines.pop()
         if len(pending) > limits.PIECE_BYTES:

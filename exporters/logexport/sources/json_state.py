@@ -11,7 +11,7 @@ import jiter
 from logexport import limits
 from logexport.errors import SourceError
 
-BLOCK = 256 * 1024
+BLOCK = 64 * 1024
 HISTORY_OPENING = re.compile(rb'"log_history"\s*:\s*\[')
 _CUTS_TO_TRY = 4
 
@@ -54,6 +54,11 @@ def history_of(document: Any, header: dict[str, Any]) -> list[Any]:
     return records
 
 
+def next_block_size(pending: bytes) -> int:
+    """Small blocks stay in the processor's cache. A record that is still open asks for more."""
+    return min(max(BLOCK, 8 * len(pending)), limits.PIECE_BYTES // 2)
+
+
 def history_start(data: bytes) -> int | None:
     """The offset just inside the list of records, if `data` reaches that far."""
     if data.lstrip()[:1] == b"[":
@@ -70,14 +75,14 @@ def history_start(data: bytes) -> int | None:
 def read_state(read: Callable[[int], bytes], header: dict[str, Any]) -> Iterator[list[Any]]:
     """Yields the records in chunks, then fills `header`."""
     opening, pending = b"", b""
-    while block := read(max(BLOCK, len(pending))):
+    while block := read(next_block_size(pending)):
         pending += block
         if not opening and (start := history_start(pending)):
             opening, pending = pending[:start], pending[start:]
         if opening and (cut := _whole_records(pending)):
             records, pending = cut
             yield records
-        elif len(pending) > BLOCK:
+        elif len(pending) > limits.MIB:
             _refuse_early(opening + pending)
     yield history_of(parse_json(opening + pending), header)
 

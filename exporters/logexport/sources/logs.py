@@ -23,7 +23,7 @@ from logexport.sources.json_state import (
     read_state,
 )
 
-_HEAD_BYTES = 4 * BLOCK
+_HEAD_BYTES = 4 * limits.MIB
 
 
 class Log(NamedTuple):

@@ -11,7 +11,7 @@ import struct
 from array import array
 from bisect import bisect_left
 from collections.abc import Iterator, Mapping
-from itertools import accumulate
+from itertools import accumulate, starmap
 from typing import IO
 
 from fastcrc.crc32 import iscsi as crc32c
@@ -25,7 +25,8 @@ LOSS_CHART = r"^(train/loss|eval/(.*_)?loss)$"
 
 _HEADER_BYTES = 12  # a record's length, and the length's checksum
 _CHUNK_BYTES = 512 * 1024  # stays in the processor's cache while its columns are filled
-_FEWEST_ROWS = 256
+_FEWEST_ROWS = 128
+_MASK_OFFSET = 0xA282EAD8
 _DT_FLOAT, _DT_STRING = 1, 7
 _MORE_FOLLOWS = bytes(range(128, 256)) * 2
 _LAST_BYTE = bytes(range(128)) * 2
@@ -97,6 +98,8 @@ def _fill_template(curves: Curves, start: int, stop: int, step_bytes: int) -> It
     value_ends = accumulate(map(len, values[1:]), initial=size - 4 - sum(map(len, values[1:])))
     value_offsets = [end - 4 for end in value_ends]
 
+    payload = struct.Struct(f"{_HEADER_BYTES}x{size - _HEADER_BYTES - 4}s4x")
+
     rows = max(_FEWEST_ROWS, _CHUNK_BYTES // size)
     for low in range(start, stop, rows):
         high = min(low + rows, stop)
@@ -106,8 +109,7 @@ def _fill_template(curves: Curves, start: int, stop: int, step_bytes: int) -> It
             chunk[step_at + position :: size] = group
         for offset, column in zip(value_offsets, curves.columns.values(), strict=True):
             _scatter(chunk, size, offset, as_float32(column[low:high]), 4)
-        data, length = bytes(chunk), size - _HEADER_BYTES - 4
-        sums = [crc32c(data[at : at + length]) for at in range(_HEADER_BYTES, len(data), size)]
+        sums = list(starmap(crc32c, payload.iter_unpack(chunk)))
         _scatter(chunk, size, size - 4, _masked(sums), 4)
         yield chunk
 
@@ -126,12 +128,18 @@ def _varint_bytes(numbers: array[int], length: int) -> Iterator[bytes]:
 
 
 def _masked(sums: list[int]) -> bytes:
-    masked = [((crc >> 15 | crc << 17) + 0xA282EAD8) & 0xFFFFFFFF for crc in sums]
-    return struct.Struct(f"<{len(sums)}I").pack(*masked)
+    """TensorBoard's mask on all checksums at once, each in 64 bits of one large integer."""
+    count = len(sums)
+    ones = int.from_bytes(b"\1\0\0\0\0\0\0\0" * count, "little")
+    lanes = int.from_bytes(struct.Struct(f"<{count}Q").pack(*sums), "little")
+    rotated = (lanes | lanes << 32) >> 15 & ones * 0xFFFFFFFF
+    masked = (rotated + ones * _MASK_OFFSET).to_bytes(8 * count, "little")
+    return memoryview(masked).cast("I")[::2].tobytes()
 
 
 def _checksum(data: bytes) -> bytes:
-    return _masked([crc32c(data)])
+    crc = crc32c(data)
+    return struct.pack("<I", (crc >> 15 | crc << 17) + _MASK_OFFSET & 0xFFFFFFFF)
 
 
 def _event(time: float, content: bytes, step: int = 0) -> bytes:
