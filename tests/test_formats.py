@@ -45,6 +45,7 @@ FORMS = {
     "csv with decimal commas": FRAME.to_csv(sep=";", decimal=","),
     "csv with quoted decimal commas": FRAME.to_csv(decimal=",", index=False),
     "csv all quoted": FRAME.to_csv(quoting=1),
+    "csv, fenced": f"```csv\n{FRAME.to_csv()}```\n",
     "tabs": FRAME.to_csv(sep="\t"),
     "csv with title and empty rows": "My run, step by step\n\n"
     + FRAME.to_csv().replace("\n", "\n,,\n\n"),

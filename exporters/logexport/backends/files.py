@@ -28,9 +28,10 @@ def write_whole(path: str, chunks: Iterable[bytes | bytearray], staging: str | N
     made = make_folders(os.path.dirname(partial))
     try:
         with open(partial, "wb") as file:
-            for chunk in map(memoryview, chunks):
+            for chunk in chunks:
                 # Some kernels take far longer over one large write than over several small ones.
-                file.writelines(chunk[at : at + _WRITE] for at in range(0, len(chunk), _WRITE))
+                for start in range(0, len(chunk), _WRITE):
+                    file.write(chunk[start : start + _WRITE])
         made += make_folders(folder)
         os.replace(partial, path)
     except BaseException:

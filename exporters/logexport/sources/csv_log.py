@@ -5,6 +5,7 @@ from __future__ import annotations
 import ast
 import csv
 import re
+import unicodedata
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import suppress
@@ -72,7 +73,7 @@ def _lines(text: IO[str]) -> Iterator[str]:
     while line := text.readline(limits.PIECE_BYTES):
         if len(line) == limits.PIECE_BYTES:
             raise limits.too_large("one line", limits.PIECE_BYTES)
-        yield line
+        yield "\n" if line.startswith("```") else line  # a code fence, as in a chat
 
 
 def _keys(headings: list[str]) -> list[str]:
@@ -139,7 +140,7 @@ def _json_cells(keys: list[str], row: list[str]) -> dict[str, Any] | None:
 
 def _value(cell: str, mark: str, line: int) -> Any:
     other = "," if mark == "." else "."
-    cell = cell.replace("\u2212", "-")
+    cell = unicodedata.normalize("NFKC", cell).replace("\u2212", "-")
     if not cell:
         return None
     if _NUMBER[mark].fullmatch(cell):

@@ -1,0 +1,58 @@
+"""The example runs in the trackers' own pages. Pictures go into $LOGEXPORT_SCREENSHOTS."""
+
+import os
+import re
+import shutil
+
+import pytest
+
+from support.commands import ROOT
+from support.loopback import eventually
+from support.tensorboards import tensorboard_server
+
+pytestmark = pytest.mark.browser
+OUTPUTS = ROOT / "examples/outputs"
+
+
+@pytest.fixture
+def page():
+    from playwright.sync_api import sync_playwright
+
+    chromium = shutil.which("chromium") or shutil.which("chromium-browser")
+    assert chromium, "install Chromium, such as Debian's package 'chromium'"
+    with sync_playwright() as playwright:
+        only_loopback = "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"
+        browser = playwright.chromium.launch(executable_path=chromium, args=[only_loopback])
+        yield browser.new_page(viewport={"width": 1760, "height": 620})
+        browser.close()
+
+
+def shows(page, picture, *texts):
+    for text in texts:
+        page.get_by_text(text).locator("visible=true").first.wait_for()
+    if folder := os.environ.get("LOGEXPORT_SCREENSHOTS"):
+        page.wait_for_timeout(3000)
+        page.screenshot(path=f"{folder}/{picture}.png")
+    return True
+
+
+def test_tensorboard_shows_scalars_hparams_and_the_loss_chart(page, tensorboard):
+    tensorboard.export(OUTPUTS)
+    with tensorboard_server(tensorboard.logdir, "rust") as board:
+        eventually(lambda: len(board.get("plugin/scalars/tags")) == 3)
+        page.goto(f"{board.url}/#timeseries")
+        page.locator("metrics-tag-filter input").fill("^(train/loss|eval/loss|eval/accuracy)")
+        page.keyboard.press("Escape")
+        assert shows(page, "tensorboard", "lr-1e-3", "train/loss", "eval/accuracy")
+        page.get_by_role("tab", name=re.compile("custom scalars", re.I)).click()
+        assert shows(page, "loss-chart", "train and eval")
+        page.get_by_role("tab", name=re.compile("hparams", re.I)).click()
+        assert shows(page, "hparams", "learning_rate", "lr-1e-3")
+
+
+def test_mlflow_shows_the_run_at_the_printed_address(page, mlflow_server):
+    [first, *_] = mlflow_server.export(OUTPUTS)
+    page.goto(first.location)
+    assert shows(page, "mlflow-run", first.name, "eval/accuracy", "Finished")
+    page.goto(f"{first.location}/model-metrics")
+    assert shows(page, "mlflow-charts", "eval/accuracy")

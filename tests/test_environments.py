@@ -1,0 +1,116 @@
+"""Checks that need other software. Each has a tox environment of its own."""
+
+import getpass
+import glob
+import json
+import os
+import shutil
+import subprocess
+import sys
+import tempfile
+
+import pytest
+
+from support.commands import DATA, ROOT
+from support.commands import logexport as command
+from support.loopback import eventually, free_port, mlflow_server, running
+from support.mlflows import MlflowTracker
+
+
+def run(*arguments, **options):
+    done = subprocess.run(list(map(str, arguments)), capture_output=True, text=True, **options)
+    assert done.returncode == 0, done.stderr
+    return done.stdout
+
+
+@pytest.mark.install
+@pytest.mark.parametrize("origin", ["wheel", "git"])
+def test_an_installed_package_runs_the_main_job(tmp_path, origin, wandb_online):
+    url = f"git+{ROOT.as_uri()}"
+    if origin == "wheel":
+        run(sys.executable, "-m", "pip", "wheel", "--no-deps", f"--wheel-dir={tmp_path}", ROOT)
+        url = next(tmp_path.glob("*.whl")).as_uri()
+    run(sys.executable, "-m", "venv", tmp_path / "venv")
+    pip, logexport = (tmp_path / "venv/bin" / name for name in ("pip", "logexport"))
+    outputs = shutil.copytree(ROOT / "examples/outputs", tmp_path / "outputs")
+
+    run(pip, "install", "--no-compile", f"logexport @ {url}")
+    assert "3 runs: 3 created" in run(logexport, "tensorboard", outputs, "--verify")
+    refused = subprocess.run([logexport, "mlflow", outputs], capture_output=True, text=True)
+    assert 'pip install ".[mlflow]"' in refused.stderr
+
+    run(pip, "install", "--no-compile", f"logexport[all] @ {url}")
+    for arguments in (["mlflow", outputs], wandb_online.arguments(outputs)):
+        assert "3 runs: 3 created" in run(logexport, *arguments, "--verify")
+    shutil.rmtree(tmp_path / "venv")
+
+
+@pytest.mark.old_mlflow
+def test_a_database_of_mlflow_2_22_still_opens_in_it(tmp_path):
+    python = tmp_path / "old/bin/python"
+    run(sys.executable, "-m", "uv", "venv", f"--python={sys.executable}", tmp_path / "old")
+    # MLflow 2.22 predates SQLAlchemy 2.1, and imports pkg_resources.
+    packages = ["mlflow==2.22.0", "sqlalchemy<2.1", "setuptools<80"]
+    run(sys.executable, "-m", "uv", "pip", "install", f"--python={python}", *packages)
+    client = "import json, mlflow; c = mlflow.MlflowClient('sqlite:///mlflow.db'); "
+    run(python, "-c", client + "c.search_experiments()")
+
+    for source in (DATA / "live/out/checkpoint-6", DATA / "live/out"):
+        assert command("mlflow", source, "--experiment=x", "--verify").returncode == 0
+    reading = (
+        "[r] = c.search_runs([c.get_experiment_by_name('x').experiment_id]); "
+        "print(json.dumps([p.step for p in c.get_metric_history(r.info.run_id, 'train/loss')]))"
+    )
+    assert sorted(json.loads(run(python, "-c", client + reading))) == list(range(2, 25, 2))
+
+
+@pytest.fixture
+def postgres():
+    initdb = shutil.which("initdb") or max(
+        glob.glob("/usr/lib/postgresql/*/bin/initdb"), default=None
+    )
+    assert initdb, "install PostgreSQL's server, such as Debian's package 'postgresql'"
+    programs, port = os.path.dirname(os.path.realpath(initdb)), free_port()
+    user = "nobody" if os.geteuid() == 0 else getpass.getuser()  # it refuses to run as root
+    with tempfile.TemporaryDirectory() as folder:
+        shutil.chown(folder, user)
+        run(
+            initdb,
+            "--auth=trust",
+            "--username=tester",
+            "--encoding=UTF8",
+            folder,
+            user=user,
+            cwd=folder,
+        )
+        server = [
+            f"{programs}/postgres",
+            "-D",
+            folder,
+            "-h",
+            "127.0.0.1",
+            "-p",
+            str(port),
+            "-k",
+            folder,
+        ]
+        with running(server, user=user, cwd=folder):
+            ready = [f"{programs}/pg_isready", "-q", "-h", "127.0.0.1", "-p", str(port)]
+            eventually(lambda: subprocess.run(ready).returncode == 0)
+            yield f"postgresql+psycopg2://tester@127.0.0.1:{port}/postgres"
+
+
+@pytest.mark.postgres
+def test_mlflow_on_postgresql(postgres, tmp_path):
+    with mlflow_server(postgres, tmp_path) as url:
+        for tracker in (MlflowTracker(url, "served"), MlflowTracker(postgres, "direct")):
+            tracker.export(DATA / "resumed/out/checkpoint-6")
+            for expected in (["extended", "created", "created", "created"], ["unchanged"] * 4):
+                results = tracker.export([DATA / "resumed/out", DATA / "edge/out"], verify=True)
+                assert [result.error or result.status for result in results] == expected
+            assert sorted(sum(map(len, run.curves.values())) for run in tracker.runs()) == [
+                61,
+                75,
+                75,
+                109,
+            ]
