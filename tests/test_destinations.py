@@ -123,3 +123,15 @@ def test_a_run_name_that_becomes_a_prefix_makes_no_second_run(tensorboard, tmp_p
     save_state(tmp_path / "b", training(6, seed=1))
     results = [(run.name, run.status) for run in tensorboard.export(tmp_path, run_name="x")]
     assert results == [("x", "extended"), ("x/b", "created")]
+
+
+def test_a_grown_run_can_be_replaced_under_a_new_name(tensorboard, tmp_path):
+    tensorboard.export(save_state(tmp_path / "a", training(6)))
+    tensorboard.export(save_state(tmp_path / "a", training(12)), run_name="nice", replace=True)
+    assert [run.name for run in tensorboard.runs()] == ["nice"]
+
+
+def test_a_users_tag_outlasts_a_fact_of_its_name(mlflow_sqlite, tmp_path):
+    sources = (save_state(tmp_path / "a", training(steps)) for steps in (6, 12, 12))
+    statuses = [mlflow_sqlite.export(source, tags="global_step=3")[0].status for source in sources]
+    assert statuses == ["created", "extended", "unchanged"]

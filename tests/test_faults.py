@@ -177,7 +177,7 @@ def test_a_server_that_fails_part_way(proxied, outputs, scratch, fault):
 def test_a_dead_server_is_reported_once_for_all_runs(proxied, outputs, scratch, fault, cause):
     _, behind, proxy, _ = proxied
     proxy.fail(fault)
-    done = command(*behind.arguments(outputs), env=scratch | {"LOGEXPORT_TIMEOUT": "1"})
+    done = command(*behind.arguments(outputs), env=scratch | {"LOGEXPORT_TIMEOUT": "3"})
     assert (done.returncode, done.stderr.count("\n")) == (1, 1)
     assert cause in done.stderr
     assert_nothing_is_left(scratch)

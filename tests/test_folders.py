@@ -50,6 +50,7 @@ def test_run_names(tmp_path, monkeypatch):
     assert names(folder, run_name="x") == ["x"]
     assert names(tmp_path / "all", run_name="x") == ["x/dpo", "x/team/sft"]
     assert names(tmp_path / "all", skip="team/*") == ["dpo"]
+    assert names(tmp_path / "all", skip="team/*", run_name="x") == ["x/dpo"]
     monkeypatch.chdir(tmp_path / "all/dpo/checkpoint-6")
     assert names(".") == names("trainer_state.json") == names("..") == ["dpo"]
 
@@ -101,6 +102,27 @@ def test_loops_unreadable_folders_and_bad_files_stop_nothing(tmp_path, monkeypat
         "locked": "failed",
         "z": "created",
     }
+
+
+def test_a_checkpoint_inside_a_checkpoint_belongs_to_the_run(tmp_path):
+    save_state(tmp_path / "r/checkpoint-6", training(6))
+    save_state(tmp_path / "r/checkpoint-6/checkpoint-12", training(12))
+    for source in (tmp_path, tmp_path / "r/checkpoint-6"):
+        assert [(run.name, run.points) for run in logexport.load(source)] == [("r", 14)]
+
+
+def test_old_results_do_not_join_an_unfinished_run(tmp_path):
+    save_state(tmp_path / "checkpoint-6", training(6), max_steps=60)
+    (results := tmp_path / "all_results.json").write_text('{"train_runtime": 9}')
+    [run] = logexport.load(tmp_path)
+    assert (run.finals, run.training, run.clock) == (
+        {"final/train_runtime": 9},
+        "unfinished",
+        "unknown",
+    )
+    os.utime(results, (1e9, 1e9))
+    [run] = logexport.load(tmp_path)
+    assert (run.finals, "left out" in run.notes[0]) == ({}, True)
 
 
 def test_a_folder_without_logs_says_what_was_looked_for(tmp_path):

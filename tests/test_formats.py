@@ -116,6 +116,23 @@ def test_swift_lines_and_their_closing_report(tmp_path, field):
     assert (run.duration, run.notes, run.training) == (65, [], "unfinished")
 
 
+def test_llama_factory_lines_of_an_early_stop_and_a_later_prediction(tmp_path):
+    trained = [{"loss": 1}, {"eval_loss": 2}, {}, {"eval_loss": 3}]
+    log = [{"current_steps": 5, "total_steps": 10, "epoch": 1, **values} for values in trained]
+    predicted = [{"current_steps": batch, "total_steps": 200} for batch in (5, 10, 200)]
+    run = read(tmp_path, lines(log + predicted))
+    assert (list(run.series["eval/loss"].values), run.finals) == ([2], {"final/eval_loss": 3})
+    assert run.training == "finished"
+
+
+def test_a_closing_report_describes_only_its_own_launch(tmp_path):
+    log = [{"loss": n, "global_step/max_steps": f"{n}/3"} for n in (1, 2, 3)]
+    closing = {"global_step": 3, "log_history": [{"step": n} for n in (1, 2, 3)]}
+    (tmp_path / "logging.jsonl").write_text(lines([*log, closing, *log[:2]]))
+    assert [run.training for run in logexport.load(tmp_path)] == ["finished", "unfinished"]
+    assert "1 record(s) from before a resume" in read(tmp_path, lines([*log[1:], closing])).notes[0]
+
+
 REFUSED = {
     "empty": " \n",
     "cut off": TEXT[:3000],

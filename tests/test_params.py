@@ -30,10 +30,22 @@ SECRETS = {
     "comment": "the one above, LEAK0-nested, and hf_LEAK9aaaaaaaaaa",
     "env": json.dumps({"AWS_SECRET_ACCESS_KEY": "LEAK10", "apiKey": "LEAK11"}),
     "hf_LEAK12aaaaaaaaa": 1,
+    "spaced": 'x --hub_token \\\n LEAKa --password\tLEAKb; api_key:  LEAKc "secret":\n "LEAKd"',
+    "script": "os.environ['WANDB_API_KEY'] = 'LEAKe'; wandb login LEAKf; curl -u me:LEAKg",
+    "pairs": [{"name": "WANDB_API_KEY", "value": "LEAKh"}, ["Authorization", "Basic LEAKi"]],
+    "tokens": {"hf": "LEAKj"},
+    "proxy": "me:LEAKk@proxy:8080",
+    "notify": "https://a.invalid/bot123:LEAKl/send https://b.invalid/webhookb2/1/LEAKm/2",
+    "vision_model_token": "LEAKn",
+    "trigger_token": "person",
 }
 HARMLESS = {
     "eos_token": "</s>",
     "pad_token": "PAD",
+    "_name_or_path": "/models/hf_llama2chat7b",
+    "data": "person_reid",
+    "B-PASSWORD": 1,
+    "image": "trainer:v2@sha256:0a1b",
     "bos_token_id": 1,
     "max_new_tokens": 64,
     "use_auth_token": True,
@@ -59,6 +71,13 @@ def test_params_arrive_and_no_credential_does(tracker, tmp_path):
     everything = tracker.stored_bytes() + (done.stdout + done.stderr + shown.stdout).encode()
     assert b"FAKEFAKE" not in everything
     assert b"LEAK" not in everything
+
+
+def test_ordinary_names_are_not_taken_for_credentials(tmp_path):
+    for name in ("hf_llama2chat7b", "max_token=512"):
+        save_state(tmp_path / name, [{"step": 1, "eval_pass:1": len(name)}])
+    named = [(run.name, *run.series) for run in logexport.load(tmp_path)]
+    assert named == [("hf_llama2chat7b", "eval/pass:1"), ("max_token=512", "eval/pass:1")]
 
 
 def test_a_password_in_a_uri_is_not_printed():

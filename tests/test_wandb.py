@@ -72,8 +72,8 @@ def test_offline_then_a_plain_sync_then_online(wandb_online, wandb_offline, tmp_
     assert wandb_online.runs() == wandb_offline.runs()
     assert wandb_offline.export(out)[0].status == "unchanged"
     save_state(out, training(12))
-    for replace in (False, True):
-        assert "export it online" in wandb_offline.export(out, replace=replace)[0].error
+    for options in ({}, {"replace": True}, {"dry_run": True}):
+        assert "export it online" in wandb_offline.export(out, **options)[0].error
     assert wandb_online.export(out)[0].status == "extended"
     assert [run.curves for run in wandb_online.runs()] == [curves_of(training(12))]
 

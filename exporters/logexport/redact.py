@@ -25,7 +25,7 @@ _VOCABULARY_WORDS = frozenset(
 
 # Patterns are compiled on first use, since most runs have no text that could match.
 _KNOWN_FORMS = (
-    r"hf_(?=[a-z]{0,29}[A-Z0-9]|[a-z]{30})[A-Za-z0-9]{10,}"
+    r"hf_(?:[A-Za-z0-9]{20,}|(?=[A-Za-z0-9]{0,20}[A-Z]{4})[A-Za-z0-9]{10,})"
     r"|(?<![A-Za-z0-9])(?:api_org_\w{20,}|wandb_v1_\w{20,}|sk-(?=[\w-]{0,40}[A-Z0-9])[\w-]{20,}"
     r"|gh[pousr]_\w{20,}|github_pat_\w{20,}|glpat-[\w-]{16,}|xox[a-z]-[\w-]{10,}"
     r"|A[KS]IA[A-Z0-9]{16}|AIza[\w-]{30,}|dapi[0-9a-f]{32}|eyJ[\w-]{8,999}\.eyJ[\w.-]+)"
@@ -33,15 +33,35 @@ _KNOWN_FORMS = (
     r"|(?s:-----BEGIN [A-Z ]{0,20}PRIVATE KEY-----.*)"
     r"|(?<=://)[^\s/?#'\"]{1,999}(?=@)"
     r"|(?<=://)[^\s/:@'\"]{1,99}:(?!\d+[/?#])[^\s@'\"]{1,200}(?=@)"
-    r"|(?:(?<=hooks\.slack\.com/)|(?<=/hook/)|(?<=/webhook/)|(?<=/webhooks/))[^\s'\"]+"
+    r"|(?<![\w./:-])[\w.-]{1,99}:[^\s@/:'\"]{1,200}(?=@[\w-]+(?:\.[\w-]|:\d+\b))"
+    r"|(?:(?<= -u )|(?<= --user ))[^\s:]{1,99}:\S+"
+    r"|(?<=/bot)\d+:[\w-]+"
+    r"|(?:(?<=wandb login )|(?<=wandb login --relogin ))(?!-)[\w-]+"
+    r"|(?:(?<=hooks\.slack\.com/)|(?<=/hook/)|(?<=ebhook/)|(?<=ebhooks/)|(?<=ebhookb2/))[^\s'\"]+"
 )
 # No pattern here can match a text that has none of these.
 _TELLTALES = (
-    *("=", ":", "--", "earer ", "hook", "hf_", "api_org_", "wandb_v1_", "sk-", "ghp_", "gho_"),
+    *(
+        "=",
+        ":",
+        "--",
+        "earer ",
+        "hook",
+        "login",
+        "hf_",
+        "api_org_",
+        "wandb_v1_",
+        "sk-",
+        "ghp_",
+        "gho_",
+    ),
     *("ghu_", "ghs_", "ghr_", "_pat_", "glpat-", "xox", "AKIA", "ASIA", "AIza", "eyJ", "dapi"),
 )
 # `name=`, `"name": ` or `--name `, as in a command line, a URL's query or a repr.
-_ASSIGNMENT = r"(?<![\w-])(?:--([\w-]{1,80}) +|([\w-]{1,80})\\?['\"]? ?[=:] ?)"
+_ASSIGNMENT = (
+    r"(?<![\w-])(?:--([\w-]{1,80})(?:\s|\\\r?\n){1,99}"
+    r"|([\w-]{1,80})\\?['\"]?\]?\s{0,99}[=:]\s{0,99})"
+)
 _ASSIGNED_VALUE = (
     r"\\?'[^']*'?|\\?\"[^\"]*\"?|\[[^\]]*\]?|\([^)]*\)?|\{[^}]*\}?"
     r"|(?:(?i:bearer|basic|token) )?[^\s&,;)}\]'\"]+"
@@ -53,21 +73,30 @@ def is_secret(name: str, value: object) -> bool:
     if value is None or value == "" or isinstance(value, bool):
         return False
     words = _words(name)
+    if isinstance(value, int | float):  # a PIN, but not the number of a class called "password"
+        return value > 999 and not _SECRET_WORDS.isdisjoint(words)
     if not _SECRET_WORDS.isdisjoint(words):
         return True
-    if not words or isinstance(value, int | float):
+    if not words:
         return False
     last, owned = words[-1], not _SECRET_OWNERS.isdisjoint(words[:-1])
     if last in _SECRET_LAST_WORDS or (owned and not {"key", "keys", "tokens"}.isdisjoint(words)):
         return True
-    if "token" in words and (owned or not {"id", "ids"} & set(words)):
-        marker = isinstance(value, str) and value[:1] + value[-1:] in ("<>", "[]")
-        named = last in ("token", "value", "str") or last.isdigit()
-        return owned or (named and not marker and _VOCABULARY_WORDS.isdisjoint(words))
+    if "token" in words:
+        return owned or _is_secret_token(words, value)
+    if words in (["tokens"], ["keys"]):
+        return isinstance(value, dict)
     if last.endswith(("token", "password", "secret", "accesskey", "secretkey")):
-        return last != "token"
+        return True
     # `prompt_key` and `reft_layer_key` hold words; a credential is long and has digits.
     return last == "key" and bool(re.search(r"(?=\w*\d)[^\W_]{16}", str(value)[:200]))
+
+
+def _is_secret_token(words: list[str], value: object) -> bool:
+    at = words.index("token")
+    is_the_token = all(word in ("value", "str") or word.isdigit() for word in words[at + 1 :])
+    is_marker = isinstance(value, str) and value[:1] + value[-1:] in ("<>", "[]")
+    return is_the_token and not is_marker and not (at and words[at - 1] in _VOCABULARY_WORDS)
 
 
 def redact(text: str, known: Iterable[str] = ()) -> str:
@@ -98,8 +127,10 @@ def _redact_assignments(text: str) -> str:
         if not (value := re.compile(_ASSIGNED_VALUE).match(text, match.end())):
             continue
         bare = value[0].strip("\\'\"")
-        if bare not in ("None", "null", "True", "False", "true", "false") and (
-            always or is_secret(name, bare)
+        # A short number is a setting, as in the folder name `max_token=512`.
+        given = int(bare) if bare.isdecimal() and len(bare) < 8 else bare
+        if bare.lower() not in ("none", "null", "true", "false") and (
+            always or is_secret(name, given)
         ):
             pieces += [text[position : match.end()], REDACTED]
             position = value.end()

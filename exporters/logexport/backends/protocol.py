@@ -34,6 +34,7 @@ class Stored(NamedTuple):
     tags: dict[str, str]
     finals: dict[str, float]
     damage: str = ""  # why the run is known to lack something although it was completed
+    frozen: str = ""  # why the run can be neither extended nor replaced
 
 
 class Update(NamedTuple):

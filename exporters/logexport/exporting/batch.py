@@ -85,7 +85,9 @@ class Batch:
         run = found.run
         candidates = matching.current(self._destination.find(run.history.key))
         if equal := matching.find_equal(run, candidates):
-            return delivery.to(equal)
+            # A copy that is read later may have the final values, and can do the replacing.
+            is_too_poor = self._options.replace and matching.lacks_finals_of(run, equal)
+            return self._wait(found, []) if is_too_poor else delivery.to(equal)
         links = [
             (link, stored.mark.digest)
             for stored in candidates
@@ -98,6 +100,10 @@ class Batch:
         ]
         if not links and run.history.digest not in self._waiting_digests:
             return delivery.to(None)
+        return self._wait(found, links)
+
+    def _wait(self, found: Found, links: list[tuple[matching.Link, str]]) -> Waiting:
+        run = found.run
         self._points_kept += run.history.points
         is_kept = self._points_kept <= _POINTS_KEPT_WAITING
         fetch = (lambda: found) if is_kept else partial(read_again, run.name, *found[1:])

@@ -8,11 +8,13 @@ from logexport.backends.protocol import Stored, Update
 from logexport.errors import ExportError
 from logexport.exporting import compare
 from logexport.exporting.destination import Destination
+from logexport.exporting.matching import lacks_finals_of
 from logexport.exporting.result import Result, Status
 from logexport.exporting.update import plan_extension, plan_labels, plan_new
 from logexport.loading.runs import Found
 from logexport.normalize.names import Dialect, Names, name_metrics
 from logexport.options import Options
+from logexport.run import listing
 
 
 class Delivery:
@@ -28,7 +30,7 @@ class Delivery:
         status: Status
         if earlier is None:
             status, stored = "created", self._create([])
-        elif self._options.replace:
+        elif self._options.replace and not self._destination.is_settled(earlier):
             status, stored = "replaced", self._replace(earlier, goes_further)
         else:
             status, stored = self._extend(earlier, goes_further)
@@ -37,6 +39,7 @@ class Delivery:
         if stored.complete:
             for replaced in self._left_by_replace(stored):
                 self._destination.remove(replaced)
+        self._destination.settle(stored)
         points = stored.mark.exported_points
         return Result(stored.name, self._run.source, status, points, stored.location, self.notes)
 
@@ -72,22 +75,22 @@ class Delivery:
         return free
 
     def _replace(self, earlier: Stored, goes_further: bool) -> Stored:
-        mark = earlier.mark
-        exported_finals = {key for key, name in mark.names.finals.items() if name in earlier.finals}
-        # The last checkpoint has the finished run's history, but not its final values.
-        loses_finals = (
-            mark.digest == self._run.history.digest and exported_finals - self._run.finals.keys()
-        )
-        if goes_further or loses_finals:
+        if goes_further or lacks_finals_of(self._run, earlier):
             raise ExportError(
-                f"the earlier export '{earlier.name}' goes further than this source, so "
-                "replacing it would lose values; give the whole output folder, "
-                "or delete that run in the tracker"
+                f"the earlier export '{earlier.name}' goes further than this source, so replacing "
+                "it would lose values; give a log that has them, or delete that run in the tracker"
             )
-        return self._create([earlier, *self._left_by_replace(earlier)])
+        stored = self._create([earlier, *self._left_by_replace(earlier)])
+        if gone := sorted(earlier.params.keys() - stored.params.keys()):
+            self.notes.append(
+                f"the earlier export had params that this source lacks: {listing(gone)}"
+            )
+        return stored
 
     def _extend(self, earlier: Stored, goes_further: bool) -> tuple[Status, Stored]:
         self._refuse_conflict(earlier)
+        if self._destination.is_settled(earlier):
+            self._give_way_to(earlier)
         run, options = self._run, self._options
         if earlier.name != run.name:
             self.notes.append(f"'{run.name}' was taken for the run '{earlier.name}'")
@@ -101,6 +104,24 @@ class Delivery:
             held = None if earlier.complete else self._destination.read(earlier)
             update = plan_extension(self._found, names, options, self._dialect, earlier, held)
         return ("extended", self._write(update)) if update else ("unchanged", earlier)
+
+    def _give_way_to(self, settled: Stored) -> None:
+        """The later of two copies in one export only adds, or each would undo the other."""
+        run, names = self._run, settled.mark.names.finals
+        differing = [
+            key
+            for key, value in run.finals.items()
+            if not self._dialect.stores_alike(value, settled.finals.get(names.get(key, ""), value))
+        ]
+        if differing:
+            self.notes.append(
+                f"final values that differ in this copy left out: {listing(differing)}"
+            )
+        self._run = run._replace(
+            finals={key: value for key, value in run.finals.items() if key not in differing},
+            params={key: value for key, value in run.params.items() if key not in settled.params},
+        )
+        self._found = self._found._replace(run=self._run)
 
     def _refuse_conflict(self, earlier: Stored) -> None:
         mark, options = earlier.mark, self._options
@@ -117,6 +138,9 @@ class Delivery:
         )
 
     def _write(self, update: Update) -> Stored:
+        for old in filter(None, [update.earlier, *update.replaces]):
+            if old.frozen:
+                raise ExportError(f"'{old.name}' cannot take the change: it {old.frozen}")
         self.notes += compare.clamping_notes(update.curves_and_finals(), self._dialect)
         return self._destination.write(update)
 

@@ -30,6 +30,7 @@ class Destination:
         self._runs_by_key: dict[str, dict[str, Stored]] = {}
         self._new_names: set[str] = set()
         self._planned_ids: set[str] = set()
+        self._settled_ids: set[str] = set()
         self._exporter: Exporter | None = None
         try:
             self._exporter = self._call(connect)
@@ -82,6 +83,13 @@ class Destination:
         with self._mutex:
             self._runs_by_key.get(key, {})[stored.id] = stored
         return stored
+
+    def settle(self, stored: Stored) -> None:
+        self._settled_ids.add(stored.id)
+
+    def is_settled(self, stored: Stored) -> bool:
+        """Whether another source of this export was already taken for the run."""
+        return stored.id in self._settled_ids
 
     def is_only_planned(self, stored: Stored) -> bool:
         return stored.id in self._planned_ids

@@ -69,6 +69,12 @@ def find_link(
     return None
 
 
+def lacks_finals_of(run: Run, stored: Stored) -> bool:
+    """The last checkpoint has the finished run's history, but not its final values."""
+    held = {key for key, name in stored.mark.names.finals.items() if name in stored.finals}
+    return stored.mark.digest == run.history.digest and not held <= run.finals.keys()
+
+
 def pair(offers: dict[str, list[Link]], lengths: dict[str, int]) -> dict[str, Link]:
     """For each history's digest, its run in the destination: longest prefixes first, each once."""
     ranked = sorted(
@@ -94,6 +100,8 @@ def _has_same_own_name(found: Found, stored: Stored, options: Options) -> bool:
     own, natural = own_names(found)
     mark = stored.mark
     # --run-name turns from a name into a prefix when a second run appears in the source.
-    return own == mark.own_name or (
-        options.run_name == mark.run_name and natural == mark.natural_own_name
+    is_renaming = options.replace and mark.run_name is None
+    by_source = natural == mark.natural_own_name and (
+        options.run_name == mark.run_name or is_renaming
     )
+    return own == mark.own_name or by_source

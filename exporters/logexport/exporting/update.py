@@ -56,7 +56,7 @@ def plan_new(
         run.last_step,
         params,
         tags,
-        _facts(run, mark),
+        _facts(run, mark, options),
         _latest(run, names),
     )
 
@@ -99,7 +99,7 @@ def plan_extension(
     curves = (
         _missing_curves(run, names, times, first_record, held) if grows or held is not None else []
     )
-    facts, latest = (_facts(run, mark), _latest(run, names)) if moves_on else ({}, {})
+    facts, latest = (_facts(run, mark, options), _latest(run, names)) if moves_on else ({}, {})
     return Update(
         earlier.name, mark, earlier, [], curves, finals, run.last_step, params, tags, facts, latest
     )
@@ -140,8 +140,9 @@ def _mark(found: Found, names: Names, options: Options, times: Times) -> Mark:
     )
 
 
-def _facts(run: Run, mark: Mark) -> dict[str, Param]:
-    return {**run.facts, "logexport.clock": mark.clock, "logexport.training": mark.training}
+def _facts(run: Run, mark: Mark, options: Options) -> dict[str, Param]:
+    facts = {key: value for key, value in run.facts.items() if key not in options.tags}
+    return {**facts, "logexport.clock": mark.clock, "logexport.training": mark.training}
 
 
 def _latest(run: Run, names: Names) -> dict[str, tuple[int, float]]:
@@ -223,7 +224,7 @@ def _settings(
 
 
 def _legal_keys(settings: Mapping[str, object], dialect: Dialect) -> dict[str, str]:
-    space = Namespace(dialect)
+    space = Namespace(dialect._replace(legal_name=dialect.legal_param or dialect.legal_name))
     legal = {key: space.legal(key) for key in settings}
     return {key: space.claim(legal[key]) for key in sorted(legal, key=lambda k: (legal[k] != k, k))}
 

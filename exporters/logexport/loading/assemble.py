@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import json
 import time
-from typing import Any
+from typing import Any, NamedTuple
 
 from logexport import limits
 from logexport.history import short_digest
@@ -30,18 +30,25 @@ _LAUNCH_ARGUMENTS = ("logging_dir", "resume_from_checkpoint")
 _MACHINE_STATE = ("distributed_state", "deepspeed_plugin", "hf_deepspeed_config")
 
 
+class Beside(NamedTuple):
+    """What lies beside a log."""
+
+    files: dict[str, Settings]
+    is_only_run: bool = False
+    results_are_older: bool = False
+
+
 def assemble(
     name: str,
     source: str,
     logged: Logged,
     header: Settings,
-    side_files: dict[str, Settings],
+    beside: Beside,
     modified: float | None = None,
-    is_only_run: bool = False,
 ) -> Run:
     notes = list(logged.notes)
-    results = side_files.get(layout.RESULTS, {})
-    settings = {name: content for name, content in side_files.items() if name != layout.RESULTS}
+    results = beside.files.get(layout.RESULTS, {})
+    settings = {name: content for name, content in beside.files.items() if name != layout.RESULTS}
     # Scrubbed together, since one file's secret can stand in another's text.
     kept = {
         key: header[key] for key in (*_HEADER_PARAMS, *_HEADER_FACTS) if header.get(key) is not None
@@ -54,8 +61,17 @@ def assemble(
 
     training = _training(logged, header)
     finals = logged.finals
-    if results and _results_belong(results, logged, header, is_only_run):
+    may_be_its_own = beside.is_only_run and not (
+        training == "unfinished" and beside.results_are_older
+    )
+    if results and _results_belong(results, logged, header, may_be_its_own):
         finals = _numbers(results, notes) | finals
+        if training == "unfinished":
+            notes.append(
+                f"the final values of {layout.RESULTS} are from after this log's last step"
+            )
+    elif results:
+        notes.append(f"{layout.RESULTS} was left out, since it may be another run's")
     # The runtime of a longer training says nothing about the pace up to a checkpoint.
     runtime = finals.get("train_runtime") if training != "unfinished" else None
     return Run(
@@ -111,13 +127,15 @@ def _was_told_to_stop(header: Settings) -> bool:
     return value is True
 
 
-def _results_belong(results: Settings, logged: Logged, header: Settings, is_only_run: bool) -> bool:
+def _results_belong(
+    results: Settings, logged: Logged, header: Settings, may_be_its_own: bool
+) -> bool:
     runtime = to_number("", results.get("train_runtime"))
     if runtime is not None and "train_runtime" in logged.finals:
         return abs(runtime - logged.finals["train_runtime"]) < 1e-3
     # Results from fewer epochs than the log has were left by an earlier, shorter training.
     epochs, logged_epochs = to_number("", results.get("epoch")), to_number("", header.get("epoch"))
-    return is_only_run and not (epochs and logged_epochs and epochs < logged_epochs - 0.01)
+    return may_be_its_own and not (epochs and logged_epochs and epochs < logged_epochs - 0.01)
 
 
 def _numbers(results: Settings, notes: list[str]) -> dict[str, float]:

@@ -8,7 +8,7 @@ from functools import partial
 from typing import Any, NamedTuple, Protocol
 
 from logexport.errors import OptionError, SourceError
-from logexport.loading.assemble import assemble
+from logexport.loading.assemble import Beside, assemble
 from logexport.loading.companion import with_companion_times
 from logexport.loading.grouping import Lineage, find_lineages, lineage_names
 from logexport.normalize.names import matching
@@ -21,6 +21,8 @@ from logexport.sources import layout
 from logexport.sources.discover import STANDARD_INPUT, Failure, Group, discover, failure
 from logexport.sources.files import File
 from logexport.sources.side_files import read_side_files
+
+_COPYING_SECONDS = 600  # files of one run can be this far apart in a copy
 
 
 class TrainerState(Protocol):
@@ -61,7 +63,7 @@ class Loader:
             if given := self._options.run_name:
                 is_alone = len(self._readers) == 1 and len(items) == 1
                 name = printable(given if is_alone else f"{given}/{name}")
-            skipping = matching(name, self._options.skip)
+            skipping = matching(name, self._options.skip) | matching(item.name, self._options.skip)
             self.used_patterns |= skipping
             if skipping:
                 self.expected_runs -= 1
@@ -110,12 +112,14 @@ def _read_group(group: Group) -> list[Run | Failure]:
         at_root = log.checkpoint is None and not layout.has_own_name(log.file.name)
         is_only_run = len(lineages) == 1 and (group.is_whole or at_root)
         logged = with_companion_times(lineage.logged, log, group)
-        side_files = read_side_files(_side_files(lineage, group, is_only_run), logged.notes)
+        files = _side_files(lineage, group, is_only_run)
+        side_files = read_side_files(files, logged.notes)
         source = group.source if len(lineages) == 1 else log.file.label
         modified = log.file.modified
-        runs.append(
-            assemble(name, source, logged, lineage.header, side_files, modified, is_only_run)
-        )
+        results = files.get(layout.RESULTS)
+        age = modified - results.modified if results and results.modified and modified else 0
+        beside = Beside(side_files, is_only_run, results_are_older=age > _COPYING_SECONDS)
+        runs.append(assemble(name, source, logged, lineage.header, beside, modified))
     return runs
 
 
@@ -143,6 +147,6 @@ def _read_object(log: object) -> list[Run | Failure]:
         return [failure("run", source, error)]
     names = ["run", *(f"run@run-{number}" for number in range(2, len(runs) + 1))]
     return [
-        assemble(name, source, run, header if run is runs[-1] else {}, {})
+        assemble(name, source, run, header if run is runs[-1] else {}, Beside({}))
         for name, run in zip(names, runs, strict=True)
     ]

@@ -29,6 +29,7 @@ class Dialect(NamedTuple):
     """What a tracker allows in names and values. The defaults allow everything."""
 
     legal_name: Callable[[str], str] = str
+    legal_param: Callable[[str], str] | None = None  # for params and tags, if it differs
     ignores_case: bool = False
     reserved: frozenset[str] = frozenset()
     longest_name: int = 250

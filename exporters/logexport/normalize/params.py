@@ -11,13 +11,12 @@ from logexport import limits
 from logexport.redact import REDACTED, is_secret, redact
 from logexport.run import Param
 
-_SHORTEST_SECRET = 6  # replacing a shorter one everywhere would mangle other text
 _MOST_SECRETS = 200
 
 
 def scrub(settings: Any) -> Any:
     """A copy with no credential: by its name, by its form, or repeated elsewhere."""
-    known = {text for text in _secret_texts(settings) if len(text) >= _SHORTEST_SECRET}
+    known = set(filter(_is_distinctive, _secret_texts(settings)))
     return _scrubbed(settings, sorted(known, key=len, reverse=True)[:_MOST_SECRETS])
 
 
@@ -54,31 +53,39 @@ def _scalar(value: Any) -> Param:
     return value if value is None or isinstance(value, int | float) else str(value)
 
 
-def _secret_texts(value: Any, inside_secret: bool = False) -> Iterator[str]:
+def _is_distinctive(text: str) -> bool:
+    """Replacing a short text or a plain word everywhere would mangle other settings."""
+    return len(text) >= (12 if text.isalpha() and text.islower() else 6)
+
+
+def _named_items(value: dict[str, Any] | list[Any]) -> Iterator[tuple[str, Any]]:
+    """Each item, with the name that says what it is."""
     if isinstance(value, dict):
+        label = value.get("name") or value.get("key")  # as in {"name": "API_KEY", "value": "x"}
         for key, inner in value.items():
-            yield from _secret_texts(inner, is_secret(key, inner))
-    elif isinstance(value, list):
-        for inner in value:
-            yield from _secret_texts(inner, inside_secret)
-    elif inside_secret and isinstance(value, str):
-        yield value
+            yield label if key == "value" and isinstance(label, str) else key, inner
+        return
+    # In ["--hub_token", "x"] and ["Authorization", "x"], it is the item before.
+    for before, inner in zip([None, *value], value, strict=False):
+        names_it = isinstance(before, str) and (before.startswith("--") or len(value) == 2)
+        yield str(before) if names_it else "", inner
+
+
+def _secret_texts(value: Any) -> Iterator[str]:
+    for name, inner in _named_items(value) if isinstance(value, dict | list) else ():
+        if not isinstance(inner, str):
+            yield from _secret_texts(inner)
+        elif is_secret(name, inner):
+            yield inner
 
 
 def _scrubbed(value: Any, known: list[str]) -> Any:
-    if isinstance(value, dict):
-        return {
-            redact(key, known): REDACTED if is_secret(key, inner) else _scrubbed(inner, known)
-            for key, inner in value.items()
-        }
+    if not isinstance(value, dict | list):
+        return redact(value, known) if isinstance(value, str) else value
+    items = [
+        REDACTED if is_secret(name, inner) else _scrubbed(inner, known)
+        for name, inner in _named_items(value)
+    ]
     if isinstance(value, list):
-        # In ["--hub_token", "x"], the secret's name is the item before it.
-        return [
-            REDACTED if _is_secret_flag(before, inner) else _scrubbed(inner, known)
-            for before, inner in zip([None, *value], value, strict=False)
-        ]
-    return redact(value, known) if isinstance(value, str) else value
-
-
-def _is_secret_flag(name: object, value: object) -> bool:
-    return isinstance(name, str) and name.startswith("--") and is_secret(name, value)
+        return items
+    return {redact(key, known): item for key, item in zip(value, items, strict=True)}

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from array import array
+from bisect import bisect_left
 from collections import Counter
 from collections.abc import Sequence
 from itertools import islice
@@ -48,7 +49,6 @@ def normalize(table: Table, in_checkpoint: bool = False) -> list[Logged]:
     aliases = find_aliases(columns, spellings)
     if table.unusable:
         notes.append(f"values that are not numbers left out: {listing(table.unusable)}")
-    totals = columns.get("total_steps") or columns.get(FRACTION_TOTAL)
 
     runs = []
     for rows, branch_notes in split_branches(columns, steps):
@@ -65,7 +65,7 @@ def normalize(table: Table, in_checkpoint: bool = False) -> list[Logged]:
             steps=curve_steps,
             last_step=last_step,
             ended=bool(final_rows),
-            planned_steps=totals.values[-1] if totals else None,
+            planned_steps=_planned_steps(columns, rows[-1]),
             readings=read_clock(columns, steps, rows),
             spellings=spellings,
             aliases=aliases,
@@ -75,6 +75,13 @@ def normalize(table: Table, in_checkpoint: bool = False) -> list[Logged]:
     if not runs:
         raise SourceError("the log has no metrics, only steps and progress fields")
     return runs
+
+
+def _planned_steps(columns: dict[str, Column], last_row: int) -> float | None:
+    totals = columns.get("total_steps") or columns.get(FRACTION_TOTAL)
+    if totals is None or not totals.has(last_row):
+        return None
+    return totals.values[bisect_left(totals.rows, last_row)]
 
 
 def _curves(

@@ -9,19 +9,13 @@ from typing import NamedTuple
 
 from logexport import limits
 from logexport.errors import SourceError
-from logexport.normalize.fields import (
-    LLAMA_FACTORY_STEP,
-    PROGRESS_FIELDS,
-    STAMPED_FIELDS,
-    STEP_FIELDS,
-)
+from logexport.normalize import llama_factory
+from logexport.normalize.fields import STEP_FIELDS
 from logexport.normalize.table import Column, group_by_rows
 
 NO_STEP = -1
 _LARGEST_STEP = 2**53
 _EVALUATION_PREFIXES = ("eval_", "eval/", "test_", "test/")
-# LLaMA-Factory adds these to every line, its end-of-training line included.
-_LLAMA_FACTORY_GAUGES = frozenset({"throughput", "vram_allocated", "vram_reserved"})
 
 
 class Branch(NamedTuple):
@@ -52,6 +46,8 @@ def read_steps(columns: dict[str, Column], length: int) -> tuple[str, list[int],
     if len(rows) < length:
         by_row = dict(zip(rows, steps, strict=True))
         steps = [by_row.get(row, NO_STEP) for row in range(length)]
+    for row in llama_factory.prediction_rows(columns) if llama_factory.wrote(columns) else ():
+        steps[row] = NO_STEP
     skipped = steps.count(NO_STEP)
     if skipped == length:
         raise SourceError(f"no record has a step: '{field}' is never a whole number from 0 up")
@@ -153,6 +149,8 @@ def _drop_abandoned(rows: list[int], steps: list[int], training: set[int]) -> Br
 def _summary_rows(
     columns: dict[str, Column], steps: list[int], rows: Sequence[int], in_checkpoint: bool
 ) -> list[int]:
+    if llama_factory.wrote(columns):
+        return llama_factory.end_rows(columns, steps, rows)
     members = rows if isinstance(rows, range) else set(rows)
     low, high = (rows[0], rows[-1]) if isinstance(rows, range) else (min(rows), max(rows))
 
@@ -161,11 +159,6 @@ def _summary_rows(
         nearby = held[bisect_left(held, low) : bisect_right(held, high)]
         return [row for row in nearby if row in members]
 
-    if LLAMA_FACTORY_STEP in columns and "total_steps" in columns:
-        totals = dict(zip(*columns["total_steps"], strict=True))
-        ends = [row for row in rows_with("total_steps") if steps[row] >= totals[row]]
-        metrics = columns.keys() - PROGRESS_FIELDS - STAMPED_FIELDS - _LLAMA_FACTORY_GAUGES
-        return [row for row in ends if not any(columns[key].has(row) for key in metrics)]
     timed = rows_with("train_runtime")
     if summaries := sorted(set(rows_with("total_flos")).intersection(timed)):
         return summaries

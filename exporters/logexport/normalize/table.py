@@ -168,8 +168,9 @@ def _convert(
             return
     if any(isinstance(value, dict | list) for value in values):
         raise _NestedValueError
-    if key in FRACTION_FIELDS and (total := to_number("", str(values[-1]).partition("/")[2])):
-        yield FRACTION_TOTAL, rows[-1:], struct.pack("d", total)
+    if key in FRACTION_FIELDS:
+        totals = [str(value).partition("/")[2] or None for value in values]
+        yield from _convert(FRACTION_TOTAL, rows, totals, set())
     kept = Column(array("I"), array("d"))
     for row, value in zip(rows, values, strict=True):
         if (number := to_number(key, value)) is not None:

@@ -53,7 +53,7 @@ def failure(name: str, source: str, error: OSError | SourceError) -> Failure:
 
 
 def _merge(one: Group, other: Group) -> Group:
-    logs = {(log.checkpoint, log.file.name): log for log in (*other.logs, *one.logs)}
+    logs = {log.file.label: log for log in (*other.logs, *one.logs)}
     return one._replace(logs=list(logs.values()), is_whole=one.is_whole or other.is_whole)
 
 
@@ -102,7 +102,9 @@ def _single_file(system: FileSystem, path: str) -> tuple[str, Group]:
 
 def _output_folder(system: FileSystem, folder: str) -> tuple[str, str | None]:
     parent, name = system.split(folder)
-    return (folder, None) if layout.checkpoint_number(name) is None else (parent, name)
+    if layout.checkpoint_number(name) is None or parent == folder:
+        return folder, None
+    return _output_folder(system, parent)[0], name  # a copy can leave one checkpoint in another
 
 
 def _files_if_listable(system: FileSystem, folder: str) -> dict[str, File]:
@@ -128,11 +130,16 @@ def _walk(system: FileSystem, top: str) -> Generator[tuple[str, Group | Failure]
             continue
         output, checkpoint = _output_folder(system, folder)
         if checkpoint:
-            parts, identity = parts[:-1], system.identity(output)
+            identity = system.identity(output)
+            while parts and layout.checkpoint_number(parts[-1]) is not None:
+                parts = parts[:-1]
         else:
             groups[identity] = Group(name, system.label(folder), [], listing.files, True)
-        group = groups[identity]
-        assert isinstance(group, Group)  # a parent is listed before its checkpoints
+        group = groups.get(identity)
+        if not isinstance(group, Group):  # reached through a link from another run's checkpoint
+            group = groups[system.identity(folder)] = Group(
+                name, system.label(folder), [], {}, False
+            )
         for file in (file for file in listing.files.values() if layout.is_log(file.name)):
             log = LogFile(file, checkpoint, listing.files)
             if layout.has_own_name(file.name):
@@ -143,7 +150,8 @@ def _walk(system: FileSystem, top: str) -> Generator[tuple[str, Group | Failure]
                 group.logs.append(log)
 
     found = [(key, item) for key, item in groups.items() if isinstance(item, Failure) or item.logs]
-    yield from sorted(found, key=lambda pair: pair[1].name)
+    # The first of two copies names the run, so the source's own comes before those inside it.
+    yield from sorted(found, key=lambda pair: (pair[1].name != top_name, pair[1].name))
     return bool(found)
 
 

@@ -19,6 +19,7 @@ def read_lines(
     read: Callable[[int], bytes], header: dict[str, Any], notes: list[str]
 ) -> Iterator[list[Any]]:
     number, half_written = 0, None
+    closing_lines = ClosingLines(header, notes)
     for lines in _line_blocks(read):
         records = []
         for line in lines:
@@ -33,20 +34,31 @@ def read_lines(
                 half_written = number
             except JsonSyntaxError as error:
                 raise JsonSyntaxError(f"line {number}: {error}; mend or delete that line") from None
-        yield without_closing_lines(records, header)
+        yield closing_lines.strip(records)
     if half_written:
         notes.append("the last line is only half written, and was left out")
 
 
-def without_closing_lines(records: list[Any], header: dict[str, Any]) -> list[Any]:
+class ClosingLines:
     """ms-swift ends with a report that repeats the whole history. Only its other fields count."""
-    kept = []
-    for record in records:
-        if isinstance(record, dict) and "log_history" in record:
-            history_of(record, header)
-        else:
-            kept.append(record)
-    return kept
+
+    def __init__(self, header: dict[str, Any], notes: list[str]) -> None:
+        self._header, self._notes = header, notes
+        self._lines = 0
+
+    def strip(self, records: list[Any]) -> list[Any]:
+        kept = []
+        for record in records:
+            if not (isinstance(record, dict) and "log_history" in record):
+                kept.append(record)
+                self._lines += 1
+                self._header.clear()  # a report with lines after it is an earlier launch's
+            elif (more := len(history_of(record, self._header)) - self._lines) > 0:
+                self._notes.append(
+                    f"the closing line lists {more:,} record(s) from before a resume that have "
+                    "no line here; the last checkpoint's trainer_state.json has them all"
+                )
+        return kept
 
 
 def _line_blocks(read: Callable[[int], bytes]) -> Iterator[list[bytes]]:

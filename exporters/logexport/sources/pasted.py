@@ -10,7 +10,7 @@ from typing import Any
 from logexport import limits
 from logexport.errors import SourceError
 from logexport.normalize.fields import STEP_FIELDS
-from logexport.sources.json_lines import without_closing_lines
+from logexport.sources.json_lines import ClosingLines
 from logexport.sources.json_state import CutOffError, history_of
 
 JSON_OPENING = r'\{[\s|]*"|\[[\s|]*\{'
@@ -27,7 +27,7 @@ def read_pasted(text: str, header: dict[str, Any], notes: list[str]) -> list[Any
         raise SourceError(f"the file holds {len(logs)} logs; save each in a file of its own")
     notes.append("text or table marks around the JSON were ignored")
     if len(lines) > 1 or (lines and not logs):
-        return without_closing_lines(values, header)
+        return ClosingLines(header, notes).strip(values)
     return history_of((logs or values or [None])[0], header)
 
 

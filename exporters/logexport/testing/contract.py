@@ -149,6 +149,21 @@ class ExporterContract:
         finals, params = {**FINALS, "final/train_loss": 0.25}, {"data": "v1", "gpus": "8"}
         assert tracker.runs() == [HeldRun("sft", curves_of(training(6)), finals, params)]
 
+    def test_copies_in_one_export_do_not_undo_each_other(
+        self, tracker: Tracker, tmp_path: Path
+    ) -> None:
+        for name, ending in (("a", []), ("b", summary(6)), ("c", summary(6, 0.25))):
+            save_state(tmp_path / "all" / name, training(6) + ending)
+        (tmp_path / "all/b/args.json").write_text('{"seed": 7}')
+        assert statuses(tracker, tmp_path / "all") == ["created", "extended", "unchanged"]
+        assert statuses(tracker, tmp_path / "all") == ["unchanged"] * 3
+        assert statuses(tracker, tmp_path / "all", replace=True) == [
+            "unchanged",
+            "replaced",
+            "unchanged",
+        ]
+        assert tracker.runs() == [HeldRun("a", curves_of(training(6)), FINALS, {"seed": "7"})]
+
     def test_a_run_without_curves_is_known_by_its_finals(self, tracker: Tracker) -> None:
         assert statuses(tracker, summary(3)) == ["created"]
         assert statuses(tracker, summary(3), verify=True) == ["unchanged"]

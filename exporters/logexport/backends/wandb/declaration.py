@@ -30,6 +30,7 @@ _SUMMARY_KEYS = frozenset(
         "total_flos",
     }
 )
+_OWN_KEYS = ("_wandb", "wandb_version", "logexport", "logexport.clock", "logexport.training")
 _FACTS = ("global_step", "best_metric", "best_global_step", "best_model_checkpoint")
 _LONGEST_PROJECT_NAME = 128
 _ILLEGAL_IN_PROJECT_NAME = "/\\#?%:"
@@ -114,8 +115,9 @@ backend = Backend(
     ],
     dialect=Dialect(
         legal_name=_legal_name,
+        legal_param=str,
         ignores_case=True,
-        reserved=frozenset({X_AXIS, "logexport", "logexport.clock", "logexport.training", *_FACTS}),
+        reserved=frozenset({X_AXIS, *_OWN_KEYS, *_FACTS}),
         native_final_name=lambda key: key if key in _SUMMARY_KEYS else prefixed(key),
     ),
     how_to_open=_how_to_open,

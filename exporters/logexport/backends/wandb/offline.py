@@ -18,7 +18,6 @@ from logexport.backends.protocol import Stored, Update
 from logexport.backends.wandb import records, rows
 from logexport.backends.wandb.declaration import Target
 from logexport.backends.wandb.framing import frame, unframe
-from logexport.errors import ExportError
 from logexport.history import short_digest
 from logexport.run import Series
 
@@ -26,6 +25,10 @@ from logexport.run import Series
 # opening a file; the last keeps a sync out of any run that another export made.
 _KEY, _NAME, _ID_LENGTH = slice(0, 16), slice(16, 24), 32
 _HISTORY_RECORD = b"\x12"  # how the encoding of one begins
+_SYNCED = (
+    "is already synced, and a second sync would double its points; "
+    "export it online, without --offline, which recognizes the run"
+)
 
 
 class OfflineExporter:
@@ -51,9 +54,9 @@ class OfflineExporter:
             run, summary = _opening_and_summary(folder)
             if (run.project, run.entity) == (self._target.project, self._target.entity or ""):
                 config = records.values_of(run.config.update)
-                found.append(
-                    records.stored_run(run.run_id, run.display_name, folder, config, summary)
-                )
+                stored = records.stored_run(run.run_id, run.display_name, folder, config, summary)
+                is_synced = os.path.exists(f"{_file_of(folder)}.synced")
+                found.append(stored._replace(frozen=_SYNCED if is_synced else ""))
         return found
 
     def has_name(self, name: str) -> bool:
@@ -61,12 +64,6 @@ class OfflineExporter:
 
     def write(self, update: Update) -> Stored:
         earlier, mark = update.earlier, update.mark
-        for old in filter(None, [earlier, *update.replaces]):
-            if os.path.exists(f"{_file_of(old.location)}.synced"):
-                raise ExportError(
-                    f"'{old.name}' has changed since it was synced, and a second sync would double "
-                    "its points; export it online, without --offline, which recognizes the run"
-                )
         run_id = (
             earlier.id
             if earlier
