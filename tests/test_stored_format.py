@@ -1,0 +1,58 @@
+"""What an earlier release stored is still recognised, and can be extended."""
+
+import json
+import shutil
+import subprocess
+import sys
+
+import pytest
+from mlflow.entities import Metric, Param
+
+from logexport.backends.mark import Mark
+from logexport.errors import ExportError
+from support.commands import DATA
+
+STORED = DATA / "format-1"
+
+
+def assert_recognised_and_extended(tracker):
+    [same] = tracker.export(DATA / "live/out/checkpoint-12", tags="team=nlp", verify=True)
+    [grown] = tracker.export(DATA / "live/out", verify=True)
+    assert (same.status, same.points, grown.status, grown.points) == (
+        "unchanged",
+        61,
+        "extended",
+        109,
+    )
+    assert len(tracker.runs()) == 1
+
+
+def test_event_files(tensorboard):
+    shutil.copytree(STORED / "tensorboard", tensorboard.logdir)
+    assert_recognised_and_extended(tensorboard)
+
+
+def test_an_offline_run_file(wandb_offline):
+    shutil.copytree(STORED / "wandb-offline", wandb_offline.folder)
+    assert_recognised_and_extended(wandb_offline)
+
+
+def test_a_wandb_run(wandb_online, tmp_path):
+    folder = shutil.copytree(STORED / "wandb-offline", tmp_path / "offline")
+    sync = [sys.executable, "-m", "wandb", "sync", f"--project={wandb_online.project}", folder]
+    subprocess.run(sync, check=True, capture_output=True)
+    assert_recognised_and_extended(wandb_online)
+
+
+def test_an_mlflow_run(mlflow_sqlite):
+    stored, client = json.loads((STORED / "mlflow.json").read_text()), mlflow_sqlite.client
+    run = client.create_run(client.create_experiment("x"), tags=stored["tags"])
+    params = [Param(*pair) for pair in stored["params"].items()]
+    client.log_batch(run.info.run_id, [Metric(*row) for row in stored["metrics"]], params)
+    assert_recognised_and_extended(mlflow_sqlite)
+
+
+@pytest.mark.parametrize(("text", "cause"), [('{"version": 2}', "upgrade"), ('{"vers', "damaged")])
+def test_a_mark_that_cannot_be_read_is_never_guessed_at(text, cause):
+    with pytest.raises(ExportError, match=cause):
+        Mark.decode(text)
