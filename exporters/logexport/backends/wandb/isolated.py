@@ -135,7 +135,7 @@ def _environment() -> dict[str, str]:
     seconds = patience()
     defaults = {"WANDB_ERROR_REPORTING": "false", "WANDB_X_FILE_STREAM_MAX_BYTES": str(4 << 20)}
     for channel in ("GRAPHQL", "FILE_STREAM", "FILE_TRANSFER"):
-        # wandb would retry for days. These pauses add up to about half of the patience.
+        # wandb would retry for days. These pauses add up to less than the patience.
         defaults[f"WANDB_X_{channel}_RETRY_MAX"] = "6"
         defaults[f"WANDB_X_{channel}_RETRY_WAIT_MIN_SECONDS"] = str(seconds / 100)
         defaults[f"WANDB_X_{channel}_RETRY_WAIT_MAX_SECONDS"] = str(seconds / 6)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import shutil
 import threading
+from functools import partial
 from itertools import chain, count
 
 from logexport.backends.files import write_whole
@@ -63,17 +64,12 @@ class OnlineExporter:
             records.closing_records(update, last_row, summary),
         )
 
-        def has_arrived(run: RemoteRun) -> bool:
-            return (
-                run.rows >= total
-                and _is_sealed(run, update.mark.seal)
-                and _has_settings(run, update)
-            )
-
         folder = os.path.join(self._scratch, f"offline-run-{run_id}")
         try:
             write_whole(path := os.path.join(folder, f"run-{run_id}.wandb"), frame(content))
-            after = self._service.upload(path, run_id, has_arrived)
+            after = self._service.upload(
+                path, run_id, partial(_has_all_but_rows, update), lambda run: run.rows >= total
+            )
         finally:
             shutil.rmtree(folder, ignore_errors=True)
         if after.rows != total:
@@ -109,27 +105,19 @@ class OnlineExporter:
         raise ExportError("W&B refuses every id for this run (409)")
 
 
-def _is_sealed(run: RemoteRun, seal: str) -> bool:
-    return run.summary.get(records.SEAL_KEY) == seal and run.state in (
-        "finished",
-        "failed",
-        "killed",
-    )
-
-
-def _has_settings(run: RemoteRun, update: Update) -> bool:
+def _has_all_but_rows(update: Update, run: RemoteRun) -> bool:
     if records.key_of(run.config) != update.mark.key:
         return False
     stored = _stored(run)
     has_labels = (
         update.params.keys() <= stored.params.keys() and update.tags.items() <= stored.tags.items()
     )
-    return has_labels and stored.mark.seal == update.mark.seal
+    return has_labels and stored.complete and stored.mark.seal == update.mark.seal
 
 
 def _stored(run: RemoteRun) -> Stored:
     stored = records.stored_run(run.id, run.name, run.url, run.config, run.summary)
-    complete = _is_sealed(run, stored.mark.seal)
+    complete = stored.complete and run.state in ("finished", "failed", "killed")
     exported_rows = run.config[records.CONFIG_KEY].get("rows", 0)
     lacks_rows = complete and run.rows < exported_rows
     damage = f"holds only {run.rows:,} of its {exported_rows:,} rows" if lacks_rows else ""

@@ -18,6 +18,7 @@ from logexport.errors import DestinationError, ExportError, LoginError
 from logexport.patience import patience
 
 _ROWS_A_PAGE = 5000
+_COUNTING_LAG = 6  # times the patience: a server that has taken everything may count it later
 # `Api.create_run` takes no config, so a kill after it would leave a run that has no mark.
 _CREATE_RUN = """
 mutation UpsertBucket(
@@ -42,6 +43,9 @@ class RemoteRun(NamedTuple):
     summary: dict[str, Any]
     rows: int
     last_step: int
+
+
+Check = Callable[[RemoteRun], bool]
 
 
 class _NotFoundError(ExportError):
@@ -99,23 +103,23 @@ class Service:
         with suppress(_NotFoundError), self._explained():
             self._run(run_id).delete()
 
-    def upload(self, path: str, run_id: str, has_arrived: Callable[[RemoteRun], bool]) -> RemoteRun:
+    def upload(self, path: str, run_id: str, is_sealed: Check, has_rows: Check) -> RemoteRun:
         """Sync reports success even when it is refused, so only the server's word counts."""
         sync = threading.Thread(target=_sync, args=[path], daemon=True)
         sync.start()
-        progress, progressed_at, pause = None, time.monotonic(), 0.02
+        rows, progressed_at, pause = 0, time.monotonic(), 0.02
         while True:
             sync.join(min(2, patience() / 4))
-            is_done = not sync.is_alive()
-            run = self.run(run_id)
-            if run and is_done and has_arrived(run):
+            is_done, run = not sync.is_alive(), self.run(run_id)
+            is_closed = is_done and run is not None and is_sealed(run)
+            if run and is_closed and has_rows(run):
                 return run
-            if progress != (progress := (run and run.rows, is_done and run and run.state)):
-                progressed_at = time.monotonic() if run and run.rows else progressed_at
-            if time.monotonic() - progressed_at > patience():
+            if run and run.rows > rows:
+                rows, progressed_at = run.rows, time.monotonic()
+            if time.monotonic() - progressed_at > patience() * (_COUNTING_LAG if is_closed else 1):
                 raise DestinationError(
-                    f"{self._url} stopped taking the upload, or refused it: it holds "
-                    f"{run.rows if run else 0:,} rows of the run. Export again to send the rest"
+                    f"{self._url} stopped taking the upload, or refused it: "
+                    f"it holds {rows:,} rows of the run. Export again to send the rest"
                 )
             if is_done:
                 time.sleep(pause := min(2 * pause, 1))
