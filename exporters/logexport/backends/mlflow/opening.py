@@ -116,7 +116,7 @@ def _explained() -> Iterator[None]:
         yield
     except DestinationError:
         raise
-    except ImportError as error:
+    except ModuleNotFoundError as error:
         is_driver = (error.name or "").partition(".")[0] not in ("mlflow", "sqlalchemy", "alembic")
         advice = "install the database's driver" if is_driver else missing_extra("mlflow")
         raise DestinationError(f"{error}; {advice}") from error
