@@ -15,6 +15,7 @@ from support.commands import logexport as command
 from support.loopback import Handler, Server
 
 MODIFIED = 1_700_000_000
+COMMIT = {"id": "0", "title": "", "message": "", "authors": [], "date": "2023-11-14T22:13:20.000Z"}
 
 
 @pytest.fixture
@@ -72,6 +73,8 @@ class Hub(Store):
             return self.send_file(repo / path.removeprefix("org/repo/resolve/main/"))
         if not path.startswith("api/models/org/repo"):
             return self.reply(404, b"", {"X-Error-Code": "RepoNotFound"})
+        if "/commits/" in path:
+            return self.reply(200, json.dumps([COMMIT]).encode())
         if "/tree/main" not in path and "/paths-info/" not in path:
             return self.reply(200, b'{"id": "org/repo", "sha": "0"}')
         items = (
@@ -85,7 +88,7 @@ class Hub(Store):
                 "oid": "0",
                 "size": item.stat().st_size,
             }
-            | {"path": item.relative_to(repo).as_posix()}
+            | {"path": item.relative_to(repo).as_posix(), "lastCommit": COMMIT}
             for item in items
         ]
         return self.reply(200, json.dumps(entries).encode())
@@ -119,6 +122,7 @@ def test_a_remote_folder_reads_as_the_local_one(root, scheme):
         assert [
             (r["name"], r.get("error") or r["points"], r.get("params")) for r in runs
         ] == expected
+        assert scheme == "http" or {run["modified"] for run in runs} == {MODIFIED}
     assert "no such file" in inspect(root, handler, f"{base}x/trainer_state.json")[0]["error"]
 
 

@@ -38,6 +38,7 @@ class LoadedRun:
         self.facts = run.facts
         self.clock = run.clock.kind
         self.duration = None if self.clock == "unknown" else run.clock.duration
+        self.modified = run.modified
         self.training = run.training
         self.notes = [printable(note) for note in (*run.notes, *naming_notes)]
 

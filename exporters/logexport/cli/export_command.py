@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import json
+import sys
+from contextlib import redirect_stdout
 from typing import Any
 
 import click
@@ -18,7 +20,9 @@ def export_command(name: str, backend: Backend) -> click.Command:
         sources: tuple[str, ...], as_json: bool, quiet: bool, serve: bool = False, **options: Any
     ) -> None:
         own = {option.name: options[option.name] for option in backend.options if option.name}
-        with Printer(lines=not (as_json or quiet), progress=not quiet) as printer:
+        # A tracker's library may print too, and JSON must be alone on standard output.
+        chatter = redirect_stdout(sys.stderr if as_json else sys.stdout)
+        with chatter, Printer(lines=not (as_json or quiet), progress=not quiet) as printer:
             report = export(list(sources), backend, observer=printer, **options)
         if as_json:
             click.echo(json.dumps(report.as_json()))

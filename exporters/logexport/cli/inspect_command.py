@@ -73,6 +73,7 @@ def _describe(run: LoadedRun, is_detailed: bool) -> Description:
         "training": run.training,
         "clock": run.clock,
         "duration": run.duration,
+        "modified": run.modified,
         "metrics": metrics,
         "finals": {name: _strict(value) for name, value in run.finals.items()},
         "params": run.params if is_detailed else {},

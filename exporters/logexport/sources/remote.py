@@ -23,6 +23,7 @@ class RemoteFiles:
     def __init__(self, url: str) -> None:
         self._scheme = url.partition("://")[0]
         self._is_web = self._scheme in ("http", "https")
+        self._with_dates = {"expand_info": True} if self._scheme == "hf" else {}
         try:
             import fsspec
 
@@ -42,13 +43,15 @@ class RemoteFiles:
 
     def file(self, path: str) -> File:
         with _explained():
-            return self._file(path, self._fs.info(path))
+            return self._file(path, self._fs.info(path, **self._with_dates))
 
     def list(self, path: str, wanted: Callable[[str], bool]) -> Listing:
         listing = Listing({}, [], [])
         try:
             with _explained():
-                entries = self._fs.ls(path.rstrip("/") + "/" * self._is_web, detail=True)
+                entries = self._fs.ls(
+                    path.rstrip("/") + "/" * self._is_web, detail=True, **self._with_dates
+                )
         except SourceError:
             if not self._is_web or path.rstrip("/") == self.root.rstrip("/"):
                 raise

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import io
 import os
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, redirect_stderr
 
 from logexport.backends.mlflow.store import Store
 from logexport.errors import DestinationError, missing_extra
@@ -37,7 +38,8 @@ def create_database(path: str) -> None:
     shutil.rmtree(staging, ignore_errors=True)
     os.makedirs(staging)
     try:
-        with _quiet_client(), _explained():
+        # Older versions set up logging afresh to list each migration.
+        with _quiet_client(), _explained(), redirect_stderr(io.StringIO()):
             from mlflow.store.tracking.sqlalchemy_store import SqlAlchemyStore
 
             # MLflow keeps an engine for each URI that it has seen, so this name is never reused.
