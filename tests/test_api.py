@@ -29,7 +29,16 @@ def test_every_kind_of_source_gives_the_same_series():
         [{k: np.asarray(v)[()] for k, v in r.items()} for r in state["log_history"]]
     )
     [expected] = logexport.load(STATE)
-    for source in (str(STATE), [STATE], state, [state], state["log_history"], live, expected):
+    for source in (
+        str(STATE),
+        [STATE],
+        iter([STATE]),
+        state,
+        [state],
+        state["log_history"],
+        live,
+        expected,
+    ):
         [run] = logexport.load(source)
         assert (run.series, run.finals) == (expected.series, expected.finals)
     assert logexport.load(live)[0].params == {"max_steps": 24}

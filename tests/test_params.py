@@ -166,3 +166,9 @@ def test_a_side_file_past_a_limit_costs_a_note(tmp_path, cause):
     [run] = json.loads(done.stdout)["runs"]
     assert run["points"] == 7
     assert cause in run["notes"][0]
+
+
+@pytest.mark.parametrize(("count", "cause"), [(10**6, "more values"), (10**7, "16 MiB")])
+def test_a_json_side_file_past_a_limit_costs_a_note(tmp_path, count, cause):
+    (save_state(tmp_path, training(6)) / "config.json").write_text(json.dumps({"a": [0] * count}))
+    assert cause in logexport.load(tmp_path)[0].notes[0]

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from functools import partial
 from typing import Any, Unpack
 
@@ -19,7 +19,7 @@ from logexport.sources.discover import Failure
 from logexport.view import LoadedRun, Scan
 
 Source = runs.Source | LoadedRun
-Sources = Source | Sequence[Source]
+Sources = Source | Sequence[Source] | Iterator[Source]
 
 
 def export(
@@ -66,6 +66,8 @@ def serve(logdir: str | os.PathLike[str] = "tb_logs", port: int | None = None) -
 
 
 def _loader(sources: Sources, options: Options) -> runs.Loader:
+    if isinstance(sources, Iterator):  # such as `Path.glob`
+        sources = list(sources)
     if not isinstance(sources, list | tuple) or _is_list_of_records(sources):
         sources = [sources]  # type: ignore[list-item]
     if not sources:

@@ -1,5 +1,7 @@
 """The failures that users are told about. Each message names the cause and what to do."""
 
+OUT_OF_MEMORY = "there is not enough memory for this run"
+
 
 class LogExportError(Exception):
     """The base of every expected failure."""

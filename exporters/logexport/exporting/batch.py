@@ -11,13 +11,13 @@ from collections.abc import Callable
 from functools import partial
 from typing import NamedTuple
 
-from logexport.errors import ExportError, LoginError
+from logexport.backends.protocol import Stored
+from logexport.errors import OUT_OF_MEMORY, ExportError, LoginError
 from logexport.exporting import matching
 from logexport.exporting.deliver import Delivery
 from logexport.exporting.destination import Destination
 from logexport.exporting.pool import Pool
 from logexport.exporting.result import Observer, Report, Result
-from logexport.exporting.update import count_points
 from logexport.loading.runs import Found, Loader, read_again
 from logexport.normalize.names import Dialect
 from logexport.options import Options
@@ -31,7 +31,7 @@ class Waiting(NamedTuple):
     source: str
     digest: str
     points: int
-    links: list[tuple[matching.Link, str]]  # each with the digest that the destination has
+    links: list[matching.Link]
     fetch: Callable[[], Found | None]
 
 
@@ -65,8 +65,7 @@ class Batch:
             self._observer.progress(0, loader.expected_runs)
             for position, item in enumerate(loader):
                 if isinstance(item, Failure):
-                    failed = Result(item.name, item.source, "failed", 0, None, [], item.error)
-                    self._collect((position, failed))
+                    self._collect((position, Result.failure(*item)))
                     continue
                 self._destination.lock(self._observer.waiting)
                 self._digests.add(item.run.history.digest)
@@ -88,21 +87,13 @@ class Batch:
             # A copy that is read later may have the final values, and can do the replacing.
             is_too_poor = self._options.replace and matching.lacks_finals_of(run, equal)
             return self._wait(found, []) if is_too_poor else delivery.to(equal)
-        links = [
-            (link, stored.mark.digest)
-            for stored in candidates
-            if stored.mark.digest not in self._digests
-            and (
-                link := matching.find_link(
-                    found, stored, self._options, self._destination, self._dialect
-                )
-            )
-        ]
+        unclaimed = [stored for stored in candidates if stored.mark.digest not in self._digests]
+        links = [link for stored in unclaimed if (link := self._link(found, stored))]
         if not links and run.history.digest not in self._waiting_digests:
             return delivery.to(None)
         return self._wait(found, links)
 
-    def _wait(self, found: Found, links: list[tuple[matching.Link, str]]) -> Waiting:
+    def _wait(self, found: Found, links: list[matching.Link]) -> Waiting:
         run = found.run
         self._points_kept += run.history.points
         is_kept = self._points_kept <= _POINTS_KEPT_WAITING
@@ -112,7 +103,7 @@ class Batch:
     def _settle_waiting(self) -> None:
         offers: dict[str, list[matching.Link]] = {}
         for waiting in self._waiting.values():
-            free = [link for link, digest in waiting.links if digest not in self._digests]
+            free = [link for link in waiting.links if link.digest not in self._digests]
             offers.setdefault(waiting.digest, []).extend(free)
         pairs = matching.pair(offers, {w.digest: w.points for w in self._waiting.values()})
         while self._waiting:
@@ -123,9 +114,7 @@ class Batch:
                 self._submit(position, found, partial(self._settle, link, waiting.digest))
             else:
                 error = f"{waiting.source} changed during the export; export again"
-                self._collect(
-                    (position, Result(waiting.name, waiting.source, "failed", 0, None, [], error))
-                )
+                self._collect((position, Result.failure(waiting.name, waiting.source, error)))
         self._pool.drain()
 
     def _settle(
@@ -138,12 +127,13 @@ class Batch:
         stored = next((s for s in candidates if link and s.id == link.run_id), None)
         if stored and (run.history.digest != digest or stored.mark.digest == digest):
             # The log has grown since it was first read, or its twin has taken the run.
-            link = matching.find_link(
-                found, stored, self._options, self._destination, self._dialect
-            )
+            link = self._link(found, stored)
         if not (stored and link):
             return delivery.to(None)
         return delivery.to(stored, goes_further=link.shared_points == run.history.points)
+
+    def _link(self, found: Found, stored: Stored) -> matching.Link | None:
+        return matching.find_link(found, stored, self._options, self._destination, self._dialect)
 
     def _submit(
         self, position: int, found: Found, decide: Callable[[Delivery, Found], Result | Waiting]
@@ -163,13 +153,10 @@ class Batch:
             except LoginError as error:
                 if not self._options.dry_run:
                     raise
-                points = count_points(run, delivery.names())
-                notes = [*delivery.notes, f"the destination was not consulted: {error}"]
-                return position, Result(run.name, run.source, "planned", points, None, notes)
-        except ExportError as error:
-            return position, Result(
-                run.name, run.source, "failed", 0, None, delivery.notes, str(error)
-            )
+                return position, delivery.unchecked(str(error))
+        except (ExportError, MemoryError) as error:
+            failure = Result.failure(run.name, run.source, str(error) or OUT_OF_MEMORY)
+            return position, failure._replace(notes=delivery.notes)
         finally:
             if delivery.used_patterns is not None:
                 self._used_patterns.update(delivery.used_patterns)

@@ -25,6 +25,10 @@ def exported_finals(run: Run, names: Names) -> dict[str, float]:
     return {name: value for key, value in run.finals.items() if (name := names.finals.get(key))}
 
 
+def count_points(run: Run, names: Names) -> int:
+    return sum(len(series.steps) for series in exported_series(run, names).values())
+
+
 def first_difference(expected: Series, held: Series, dialect: Dialect) -> int | None:
     """The first step at which the two disagree, as far as both go."""
     count = min(len(expected.steps), len(held.steps))

@@ -10,7 +10,7 @@ from logexport.exporting import compare
 from logexport.exporting.destination import Destination
 from logexport.exporting.matching import lacks_finals_of
 from logexport.exporting.result import Result, Status
-from logexport.exporting.update import plan_extension, plan_labels, plan_new
+from logexport.exporting.update import Planner
 from logexport.loading.runs import Found
 from logexport.normalize.names import Dialect, Names, name_metrics
 from logexport.options import Options
@@ -43,7 +43,13 @@ class Delivery:
         points = stored.mark.exported_points
         return Result(stored.name, self._run.source, status, points, stored.location, self.notes)
 
-    def names(self, earlier: Names | None = None) -> Names:
+    def unchecked(self, reason: str) -> Result:
+        """For a dry run that cannot ask the destination."""
+        points = compare.count_points(self._run, self._planner().names)
+        self.notes.append(f"the destination was not consulted: {reason}")
+        return Result(self._run.name, self._run.source, "planned", points, None, self.notes)
+
+    def _planner(self, earlier: Names | None = None) -> Planner:
         names, notes, used = name_metrics(self._run, self._options, self._dialect, earlier)
         self.notes += notes
         self.used_patterns = used
@@ -51,19 +57,17 @@ class Delivery:
             raise ExportError(
                 "--include and --exclude leave no metric; 'logexport inspect' lists the names"
             )
-        return names
+        return Planner(self._found, names, self._options, self._dialect)
 
     def _create(self, replaces: list[Stored]) -> Stored:
-        names = self.names()
+        planner = self._planner()
         if replaces and replaces[0].mark.run_name == self._options.run_name:
             name = replaces[0].name  # a name stays as first exported, or as the user changed it
         elif replaces and replaces[0].name == self._run.name:
             name = self._run.name
         else:
             name = self._free_name()
-        return self._write(
-            plan_new(self._found, names, self._options, self._dialect, name, replaces)
-        )
+        return self._write(planner.new_run(name, replaces))
 
     def _free_name(self) -> str:
         name, digest = self._run.name, self._run.history.digest[:6]
@@ -96,13 +100,13 @@ class Delivery:
             self.notes.append(f"'{run.name}' was taken for the run '{earlier.name}'")
         if options.start_time is not None and abs(options.start_time - earlier.mark.start) > 0.001:
             self.notes.append("the run keeps its start time; --replace would change it")
-        names = self.names(earlier.mark.names)
+        planner = self._planner(earlier.mark.names)
         if goes_further:
             self.notes.append("the destination already goes further than this source")
-            update = plan_labels(run, options, self._dialect, earlier)
+            update = planner.labels_only(earlier)
         else:
             held = None if earlier.complete else self._destination.read(earlier)
-            update = plan_extension(self._found, names, options, self._dialect, earlier, held)
+            update = planner.extension(earlier, held)
         return ("extended", self._write(update)) if update else ("unchanged", earlier)
 
     def _give_way_to(self, settled: Stored) -> None:

@@ -20,6 +20,7 @@ class Link(NamedTuple):
     shared_points: int
     has_same_name: bool
     run_id: str
+    digest: str  # of the history that the destination has
 
 
 def current(runs: list[Stored]) -> list[Stored]:
@@ -52,7 +53,7 @@ def find_link(
     run, mark = found.run, stored.mark
     if mark.digest == run.history.digest or not _has_same_own_name(found, stored, options):
         return None
-    link = Link(min(mark.points, run.history.points), mark.name == run.name, stored.id)
+    link = Link(min(mark.points, run.history.points), mark.name == run.name, stored.id, mark.digest)
     if run.history.starts_with(mark.points, mark.digest):
         return link
     # A digest cannot tell whether a shorter history begins the longer one. The points can.

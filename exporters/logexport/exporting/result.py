@@ -20,6 +20,10 @@ class Result(NamedTuple):
     notes: list[str]
     error: str | None = None
 
+    @staticmethod
+    def failure(name: str, source: str, error: str) -> Result:
+        return Result(name, source, "failed", 0, None, [], error)
+
     def made_printable(self) -> Result:
         return self._replace(
             name=printable(self.name),

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any, NamedTuple
 
-from logexport.errors import SourceError
+from logexport.errors import OUT_OF_MEMORY, SourceError
 from logexport.normalize.records import Logged, normalize
 from logexport.sources import layout
 from logexport.sources.checkpoints import repeats_start_of
@@ -48,6 +48,8 @@ def find_lineages(group: Group) -> tuple[list[Lineage], list[Failure]]:
                 _join(lineage, lineages)
         except (OSError, SourceError) as error:
             failures.append(failure(group.name, log.file.label, error))
+        except MemoryError:
+            failures.append(failure(group.name, log.file.label, SourceError(OUT_OF_MEMORY)))
     return lineages, failures
 
 

@@ -7,22 +7,13 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import partial
 from typing import Any, NamedTuple, Protocol
 
-from logexport.errors import OptionError, SourceError
-from logexport.loading.assemble import Beside, assemble
-from logexport.loading.companion import with_companion_times
-from logexport.loading.grouping import Lineage, find_lineages, lineage_names
+from logexport.errors import OptionError
+from logexport.loading.reading import read_group, read_python_object
 from logexport.normalize.names import matching
-from logexport.normalize.records import normalize
-from logexport.normalize.table import tabulate
 from logexport.options import Options
 from logexport.redact import printable
 from logexport.run import Run, own_name
-from logexport.sources import layout
-from logexport.sources.discover import STANDARD_INPUT, Failure, Group, discover, failure
-from logexport.sources.files import File
-from logexport.sources.side_files import read_side_files
-
-_COPYING_SECONDS = 600  # files of one run can be this far apart in a copy
+from logexport.sources.discover import STANDARD_INPUT, Failure, Group, discover
 
 
 class TrainerState(Protocol):
@@ -39,7 +30,7 @@ Reader = Callable[[], Sequence[Run | Failure]]
 class Found(NamedTuple):
     run: Run
     natural_name: str  # what the run is called without --run-name
-    read_group: Reader  # reads the run's files again
+    read: Reader  # reads the run's files again
 
 
 class Loader:
@@ -88,65 +79,9 @@ def own_names(found: Found) -> tuple[str, str]:
 def _readers(sources: Sequence[Source]) -> Iterator[Reader]:
     paths = [os.fspath(source) for source in sources if isinstance(source, str | os.PathLike)]
     for item in discover(dict.fromkeys(paths)):
-        yield partial(_read_group, item) if isinstance(item, Group) else partial(list, [item])
+        yield partial(read_group, item) if isinstance(item, Group) else partial(list, [item])
     for source in sources:
         if isinstance(source, Run):
             yield partial(list, [source])
         elif not isinstance(source, str | os.PathLike):
-            yield partial(_read_object, source)
-
-
-def _read_group(group: Group) -> list[Run | Failure]:
-    lineages, failures = find_lineages(group)
-    if not lineages:
-        more = (
-            f" ({len(failures) - 1} more log(s) there cannot be read either)"
-            if failures[1:]
-            else ""
-        )
-        return [failures[0]._replace(error=failures[0].error + more)]
-    lineages[0].logged.notes.extend(f"not read: {failed.error}" for failed in failures)
-    runs: list[Run | Failure] = []
-    for name, lineage in zip(lineage_names(group, lineages), lineages, strict=True):
-        log = lineage.log
-        at_root = log.checkpoint is None and not layout.has_own_name(log.file.name)
-        is_only_run = len(lineages) == 1 and (group.is_whole or at_root)
-        logged = with_companion_times(lineage.logged, log, group)
-        files = _side_files(lineage, group, is_only_run)
-        side_files = read_side_files(files, logged.notes)
-        source = group.source if len(lineages) == 1 else log.file.label
-        modified = log.file.modified
-        results = files.get(layout.RESULTS)
-        age = modified - results.modified if results and results.modified and modified else 0
-        beside = Beside(side_files, is_only_run, results_are_older=age > _COPYING_SECONDS)
-        runs.append(assemble(name, source, logged, lineage.header, beside, modified))
-    return runs
-
-
-def _side_files(lineage: Lineage, group: Group, is_only_run: bool) -> dict[str, File]:
-    """The nearest of each: the output folder's may be another run's, unless there is no other."""
-    places = [member.beside for member in lineage.members]
-    if is_only_run:
-        places.append(group.root_files)
-    return {
-        name: place[name]
-        for place in reversed(places)
-        for name in layout.SIDE_FILES
-        if name in place
-    }
-
-
-def _read_object(log: object) -> list[Run | Failure]:
-    from logexport.sources.objects import read_object
-
-    header: dict[str, Any] = {}
-    source = f"<{type(log).__name__}>"
-    try:
-        runs = normalize(tabulate(read_object(log, header)))
-    except SourceError as error:
-        return [failure("run", source, error)]
-    names = ["run", *(f"run@run-{number}" for number in range(2, len(runs) + 1))]
-    return [
-        assemble(name, source, run, header if run is runs[-1] else {}, Beside({}))
-        for name, run in zip(names, runs, strict=True)
-    ]
+            yield partial(read_python_object, source)

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import json
+from collections.abc import Iterator
+from itertools import islice
 from typing import Any
 
 from logexport import limits
@@ -38,7 +40,15 @@ def _read(file: File) -> dict[str, Any]:
     content = parse_json(data.decode(json.detect_encoding(data)).encode())
     if not isinstance(content, dict):
         raise SourceError("it is no JSON object")
-    limits.check_nesting(content)
-    if len(content) > limits.SIDE_FILE_VALUES:
+    if next(islice(_values(content), limits.SIDE_FILE_VALUES, None), None):
         raise limits.too_many_values()
+    limits.check_nesting(content)
     return content
+
+
+def _values(value: object) -> Iterator[bool]:
+    """One item for each value at any depth."""
+    yield True
+    if isinstance(value, dict | list):
+        for inner in value.values() if isinstance(value, dict) else value:
+            yield from _values(inner)

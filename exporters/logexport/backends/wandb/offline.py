@@ -63,21 +63,12 @@ class OfflineExporter:
         return bool(self._existing(self._name_digest(name)))
 
     def write(self, update: Update) -> Stored:
-        earlier, mark = update.earlier, update.mark
-        run_id = (
-            earlier.id
-            if earlier
-            else mark.key + self._name_digest(update.name) + os.urandom(4).hex()
-        )
-        stamp = time.strftime("%Y%m%d_%H%M%S", time.gmtime(mark.start))
-        folder = (
-            earlier.location
-            if earlier
-            else os.path.join(self._folder, f"offline-run-{stamp}-{run_id}")
-        )
+        earlier = update.earlier
+        folder = earlier.location if earlier else self._new_folder(update)
+        run_id = _id_of(folder)
         write_whole(_file_of(folder), frame(self._records(update, run_id)), staging=self._folder)
         if not earlier:
-            remove_empty_folders(self._folders[mark.key])  # a killed export can leave one
+            remove_empty_folders(self._folders[update.mark.key])  # a killed export can leave one
             self._folders[run_id[_KEY]].append(folder)
             self._folders[run_id[_NAME]].append(folder)
         return update.applied(run_id, folder)
@@ -115,6 +106,11 @@ class OfflineExporter:
         )
         # The summary comes early, so that finding a run does not mean reading all its rows.
         return chain([run_record, summary_record], metrics, history, [exit_record])
+
+    def _new_folder(self, update: Update) -> str:
+        run_id = update.mark.key + self._name_digest(update.name) + os.urandom(4).hex()
+        stamp = time.strftime("%Y%m%d_%H%M%S", time.gmtime(update.mark.start))
+        return os.path.join(self._folder, f"offline-run-{stamp}-{run_id}")
 
     def _existing(self, part_of_id: str) -> list[str]:
         return [

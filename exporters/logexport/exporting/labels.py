@@ -1,0 +1,43 @@
+"""Works out which params and tags a destination lacks."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+
+from logexport.backends.protocol import Stored
+from logexport.normalize.names import Dialect, Namespace
+from logexport.normalize.params import cut_long_values, flatten_params, scrub
+from logexport.normalize.values import to_number
+from logexport.options import Options
+from logexport.run import Param, Run
+
+
+def missing_labels(
+    run: Run, options: Options, dialect: Dialect, earlier: Stored | None, may_change: bool
+) -> tuple[dict[str, Param], dict[str, str]]:
+    """The new params and tags. A param that has changed becomes a tag."""
+    given, tags = scrub([options.params, options.tags])
+    given = flatten_params(given)
+    params = run.params | given
+    cut_long_values(params)
+    held_params, held_tags = (earlier.params, earlier.tags) if earlier else ({}, {})
+    new_params = {}
+    for key, legal_key in _legal_keys(params, dialect).items():
+        if legal_key not in held_params:
+            new_params[legal_key] = params[key]
+        elif (may_change or key in given) and not _same_param(params[key], held_params[legal_key]):
+            tags[f"changed.{legal_key}"] = str(params[key])
+    tags = {legal_key: tags[key] for key, legal_key in _legal_keys(tags, dialect).items()}
+    return new_params, {key: value for key, value in tags.items() if held_tags.get(key) != value}
+
+
+def _legal_keys(settings: Mapping[str, object], dialect: Dialect) -> dict[str, str]:
+    space = Namespace(dialect._replace(legal_name=dialect.legal_param or dialect.legal_name))
+    legal = {key: space.legal(key) for key in settings}
+    return {key: space.claim(legal[key]) for key in sorted(legal, key=lambda k: (legal[k] != k, k))}
+
+
+def _same_param(one: Param, other: Param) -> bool:
+    """MLflow gives every param back as text, and W&B gives 1 for 1.0."""
+    number = to_number("", one)
+    return str(one) == str(other) or (number is not None and number == to_number("", other))
