@@ -82,7 +82,16 @@ def seconds_of(tracker, outputs, scratch, *options):
     return time.monotonic() - began
 
 
-def test_killed_at_any_moment(tracker, outputs, scratch):
+@pytest.fixture
+def slow_wandb(standin, scratch):
+    """Otherwise start-up takes nearly all the time, and few kills meet an upload."""
+    with FaultyProxy(standin.url, delay=0.03) as proxy:
+        scratch["WANDB_BASE_URL"] = proxy.url
+        yield
+
+
+@pytest.mark.usefixtures("slow_wandb")
+def test_killed_at_any_moment(tracker, outputs, scratch, standin):
     draw, tally = random.Random(0), Counter()
     busy = seconds_of(tracker, outputs, scratch)
     idle = min(seconds_of(tracker, outputs, scratch), busy) * 0.7  # mostly start-up
@@ -90,6 +99,7 @@ def test_killed_at_any_moment(tracker, outputs, scratch):
         task = ["create", "extend", "replace"][tally["kills"] % 3]
         for run in tracker.runs() if task != "replace" else ():
             tracker.delete(run.name)
+        standin.deleted.clear()  # each spent id would make the next export longer
         if task == "extend":
             tracker.export(list(outputs.glob("*/checkpoint-600")))
         options = ["--replace"] if task == "replace" else []
@@ -240,3 +250,12 @@ def test_a_replace_that_stopped_before_removing_is_finished(tensorboard, outputs
             tensorboard.export(outputs, replace=True)
     tensorboard.export(outputs)
     assert_complete(tensorboard)
+
+
+def test_a_wandb_upload_that_stopped_among_its_rows_is_continued(wandb_online, outputs):
+    wandb_online.export(outputs)
+    run = wandb_online.raw_run("run0")
+    run.lines, run.summary, run.state = run.lines[:100], "{}", "crashed"
+    assert wandb_online.export(outputs)[0].status == "extended"
+    assert_complete(wandb_online)
+    assert all(row["_step"] == row["train/global_step"] for row in wandb_online.rows("run0"))

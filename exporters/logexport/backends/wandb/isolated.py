@@ -133,7 +133,7 @@ class IsolatedExporter:
 
 def _environment() -> dict[str, str]:
     seconds = patience()
-    defaults = {"WANDB_ERROR_REPORTING": "false", "WANDB_X_FILE_STREAM_MAX_BYTES": str(4 << 20)}
+    defaults = {"WANDB_ERROR_REPORTING": "false"}
     for channel in ("GRAPHQL", "FILE_STREAM", "FILE_TRANSFER"):
         # wandb would retry for days. These pauses add up to less than the patience.
         defaults[f"WANDB_X_{channel}_RETRY_MAX"] = "6"
