@@ -146,7 +146,8 @@ def _keys_that_go_together(by_row: dict[int, Record]) -> Iterator[tuple[list[str
     for row, record in by_row.items():
         rows_by_shape[tuple(record)].append(row)
     firsts_by_key: dict[str, list[int]] = defaultdict(list)
-    for shape, (first, *_) in rows_by_shape.items():
+    for shape, rows in rows_by_shape.items():
+        first = rows[0]
         for key in shape:
             firsts_by_key[key].append(first)
     if len(firsts_by_key) > limits.METRICS + 1:
@@ -156,7 +157,8 @@ def _keys_that_go_together(by_row: dict[int, Record]) -> Iterator[tuple[list[str
         keys_by_firsts[tuple(rows)].append(key)
     repeats = {rows[0]: rows[1:] for rows in rows_by_shape.values() if len(rows) > 1}
     for firsts, keys in keys_by_firsts.items():
-        yield keys, sorted(chain(firsts, *map(repeats.__getitem__, repeats.keys() & firsts)))
+        later = [repeats[first] for first in repeats.keys() & firsts] if repeats else []
+        yield keys, sorted(chain(firsts, *later)) if later else list(firsts)
 
 
 def _convert(

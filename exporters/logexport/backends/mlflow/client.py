@@ -19,6 +19,7 @@ from mlflow.entities import Metric, Param, RunTag
 from mlflow.exceptions import MlflowException
 
 from logexport.backends.mlflow.store import (
+    KEY_TAG,
     Experiment,
     RunRow,
     deleted_experiment,
@@ -67,8 +68,8 @@ class ClientStore:
             return self._ask(look_up)
         return self._ask(lambda: look_up() or self._client.create_experiment(experiment.name))
 
-    def search(self, experiment_id: str, tag: str, value: str) -> list[RunRow]:
-        return list(self._search(experiment_id, f"tags.`{tag}` = '{value}'"))
+    def search(self, experiment_id: str, key: str) -> list[RunRow]:
+        return list(self._search(experiment_id, f"tags.`{KEY_TAG}` = '{key}'"))
 
     def has_name(self, experiment_id: str, name: str) -> bool:
         # A filter has no escapes, so every awkward character becomes LIKE's wildcard for one.
@@ -83,7 +84,7 @@ class ClientStore:
             nonlocal attempts
             attempts += 1
             if attempts > 1:  # the request may have worked although its answer was lost
-                for row in self.search(experiment_id, *next(iter(tags.items()))):
+                for row in self.search(experiment_id, tags[KEY_TAG]):
                     if tags.items() <= row.tags.items():
                         return row.id
             return str(

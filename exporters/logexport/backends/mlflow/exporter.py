@@ -11,12 +11,11 @@ from logexport.backends.mark import Mark
 from logexport.backends.mlflow import opening
 from logexport.backends.mlflow.declaration import backend
 from logexport.backends.mlflow.sqlite import SqliteStore, has_expected_shape, is_blank, sqlite_path
-from logexport.backends.mlflow.store import Experiment, RunRow, Store
+from logexport.backends.mlflow.store import KEY_TAG, Experiment, RunRow, Store
 from logexport.backends.protocol import Stored, Update
 from logexport.errors import DestinationError, ExportError
 from logexport.run import Series
 
-KEY_TAG = "logexport.key"
 MARK_TAG = "logexport.mark"
 SEAL_TAG = "logexport.complete"
 _TAG_CHARACTERS = 5000  # the least that any MLflow keeps
@@ -44,7 +43,7 @@ class MlflowExporter:
         if not (opened := self._open(create=False)):
             return []
         store, experiment_id = opened
-        return [self._stored(row) for row in store.search(experiment_id, KEY_TAG, key)]
+        return [self._stored(row) for row in store.search(experiment_id, key)]
 
     def has_name(self, name: str) -> bool:
         opened = self._open(create=False)

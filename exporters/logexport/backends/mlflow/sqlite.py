@@ -8,12 +8,14 @@ import sqlite3
 import sys
 import time
 from array import array
+from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from typing import Any
 from urllib.parse import quote, unquote
 
 from logexport.backends.mlflow.store import (
+    KEY_TAG,
     Experiment,
     RunRow,
     deleted_experiment,
@@ -36,6 +38,7 @@ _SHAPE = {
     "runs": "run_uuid name source_type source_name entry_point_name user_id status start_time "
     "end_time source_version lifecycle_stage artifact_uri experiment_id deleted_time",
 }
+_ACTIVE_IN_EXPERIMENT = "experiment_id = ? AND lifecycle_stage = 'active'"
 _ROWS_A_STATEMENT = 250  # within the 999 variables of older SQLite builds
 _LARGEST = sys.float_info.max
 
@@ -69,6 +72,7 @@ def has_expected_shape(path: str) -> bool:
 class SqliteStore:
     def __init__(self, path: str) -> None:
         self._path = path
+        self._run_ids: dict[str, list[str]] | None = None
         with _explained(path):
             self._connection = _connect(path)
         self._run("PRAGMA cache_size = -65536")
@@ -90,18 +94,22 @@ class SqliteStore:
             raise unknown_experiment(experiment.id)
         return self._create_experiment(experiment.name) if create else None
 
-    def search(self, experiment_id: str, tag: str, value: str) -> list[RunRow]:
-        found = self._run(
-            "SELECT run_uuid FROM tags CROSS JOIN runs USING (run_uuid) "
-            "WHERE key = ? AND value = ? AND experiment_id = ? AND lifecycle_stage = 'active'",
-            *(tag, value, int(experiment_id)),
-        )
-        return [self.get_run(run_id) for (run_id,) in found]
+    def search(self, experiment_id: str, key: str) -> list[RunRow]:
+        # No index leads from a tag's value to its run, so all keys are read, but only once.
+        if self._run_ids is None:
+            self._run_ids = defaultdict(list)
+            for value, run_id in self._run(
+                "SELECT value, run_uuid FROM tags WHERE key = ?", KEY_TAG
+            ):
+                self._run_ids[value].append(run_id)
+        query = f"SELECT 1 FROM runs WHERE run_uuid = ? AND {_ACTIVE_IN_EXPERIMENT}"
+        candidates = self._run_ids.get(key, [])
+        return [
+            self.get_run(run) for run in candidates if self._run(query, run, int(experiment_id))
+        ]
 
     def has_name(self, experiment_id: str, name: str) -> bool:
-        query = (
-            "SELECT 1 FROM runs WHERE name = ? AND experiment_id = ? AND lifecycle_stage = 'active'"
-        )
+        query = f"SELECT 1 FROM runs WHERE name = ? AND {_ACTIVE_IN_EXPERIMENT}"
         return bool(self._run(query, name, int(experiment_id)))
 
     def create_run(self, experiment_id: str, name: str, start: float, tags: dict[str, str]) -> str:
@@ -115,6 +123,8 @@ class SqliteStore:
             *(run_id, name, milliseconds(start), int(experiment_id)),
         )
         self.log_settings(run_id, {}, {**tags, "mlflow.runName": name})
+        if self._run_ids is not None:
+            self._run_ids[tags[KEY_TAG]].append(run_id)
         return run_id
 
     def log_settings(self, run_id: str, params: dict[str, str], tags: dict[str, str]) -> None:

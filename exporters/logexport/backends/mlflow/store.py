@@ -9,6 +9,8 @@ from logexport.backends.protocol import Curves
 from logexport.errors import DestinationError
 from logexport.run import Series
 
+KEY_TAG = "logexport.key"
+
 
 class Experiment(NamedTuple):
     name: str
@@ -28,7 +30,7 @@ class Store(Protocol):
 
     def experiment_id(self, experiment: Experiment, create: bool) -> str | None: ...
 
-    def search(self, experiment_id: str, tag: str, value: str) -> list[RunRow]: ...
+    def search(self, experiment_id: str, key: str) -> list[RunRow]: ...
 
     def has_name(self, experiment_id: str, name: str) -> bool: ...
 

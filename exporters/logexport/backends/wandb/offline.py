@@ -76,7 +76,7 @@ class OfflineExporter:
     def read(self, stored: Stored) -> dict[str, Series]:
         history = (Record.FromString(data).history.item for data in _history(stored.location))
         [current] = [run for run in self.find(stored.mark.key) if run.id == stored.id]
-        return rows.series_of(map(records.values_of, history), current)
+        return rows.series_of(({i.key: i.value_json for i in row} for row in history), current)
 
     def remove(self, stored: Stored) -> None:
         os.remove(_file_of(stored.location))

@@ -2,12 +2,10 @@
 
 from __future__ import annotations
 
-import heapq
 from array import array
+from bisect import bisect_left, bisect_right
 from collections import defaultdict, deque
 from collections.abc import Iterable, Iterator, Sequence
-from itertools import groupby
-from operator import itemgetter
 from typing import Any, NamedTuple
 
 from pydantic_core import to_json
@@ -32,16 +30,27 @@ class Row(NamedTuple):
 
 def rows_of(all_curves: list[Curves]) -> Iterator[Row]:
     """One row for each step, whichever curves it is on."""
-    rows_a_chunk = _CHUNK_VALUES // max(1, sum(len(curves.columns) for curves in all_curves)) + 1
-    parts = heapq.merge(*(_parts(curves, rows_a_chunk) for curves in all_curves))
-    for step, same_step in groupby(parts, itemgetter(0)):
-        _, times, items = zip(*same_step, strict=True)
-        yield Row(step, times[-1], b"".join(items))
+    steps = _all_steps(all_curves)
+    points = sum(len(curves.steps) * len(curves.columns) for curves in all_curves)
+    rows_a_chunk = _CHUNK_VALUES * len(steps) // max(1, points) + 1
+    openings = [list(map(_openings, curves.columns)) for curves in all_curves]
+    for start in range(0, len(steps), rows_a_chunk):
+        parts: dict[int, list[bytes]] = {step: [] for step in steps[start : start + rows_a_chunk]}
+        times: dict[int, float] = {}
+        for curves, own_openings in zip(all_curves, openings, strict=True):
+            first = bisect_left(curves.steps, steps[start])
+            chunk = slice(first, bisect_right(curves.steps, next(reversed(parts))))
+            times.update(zip(curves.steps[chunk], curves.times[chunk], strict=True))
+            for step, items in zip(
+                curves.steps[chunk], _items(curves, own_openings, chunk), strict=False
+            ):
+                parts[step].append(items)
+        yield from (Row(step, times[step], b"".join(items)) for step, items in parts.items())
 
 
 def count_rows(all_curves: list[Curves], last_taken: int) -> tuple[int, int]:
     """How many rows the curves make, and the last one's `_step`."""
-    steps = sorted(set().union(*(curves.steps for curves in all_curves)))
+    steps = _all_steps(all_curves)
     return len(steps), max([last_taken + len(steps), *steps[-1:]])
 
 
@@ -93,7 +102,9 @@ def series_of(rows: Iterable[dict[str, Any]], stored: Stored) -> dict[str, Serie
         for name in wanted.intersection(row):
             if row[name] is not None:
                 series[name].steps.append(int(step))
-                series[name].values.append(float(row[name]))  # the server spells NaN as text
+                series[name].values.append(
+                    float(row[name])
+                )  # it may be JSON text, as NaN always is
     finals = {name: Series(array("q", [0]), array("d", [v])) for name, v in stored.finals.items()}
     return {name: _by_step(*points) for name, points in series.items()} | finals
 
@@ -103,16 +114,17 @@ def _by_step(steps: array[int], values: array[float]) -> Series:
     return Series(array("q", [steps[i] for i in order]), array("d", [values[i] for i in order]))
 
 
-def _parts(curves: Curves, rows_a_chunk: int) -> Iterator[tuple[int, float, bytes]]:
-    openings = list(map(_openings, curves.columns))
-    for start in range(0, len(curves.steps), rows_a_chunk):
-        chunk = slice(start, start + rows_a_chunk)
-        cells: list[Iterable[bytes]] = []
-        for opening, values in zip(openings, curves.columns.values(), strict=True):
-            texts = to_json(values[chunk].tolist(), inf_nan_mode="constants")[1:-1].split(b",")
-            cells += [[opening[len(text)] for text in texts], texts]
-        items = map(b"".join, zip(*cells, strict=True))
-        yield from zip(curves.steps[chunk], curves.times[chunk], items, strict=True)
+def _all_steps(all_curves: list[Curves]) -> list[int]:
+    return sorted(set().union(*(curves.steps for curves in all_curves)))
+
+
+def _items(curves: Curves, openings: list[Sequence[bytes]], chunk: slice) -> Iterator[bytes]:
+    """For each step of the chunk, the history items of these curves."""
+    cells: list[Iterable[bytes]] = []
+    for opening, values in zip(openings, curves.columns.values(), strict=True):
+        texts = to_json(values[chunk].tolist(), inf_nan_mode="constants")[1:-1].split(b",")
+        cells += [[opening[len(text)] for text in texts], texts]
+    return map(b"".join, zip(*cells, strict=True))
 
 
 def _openings(name: str) -> Sequence[bytes]:
