@@ -154,6 +154,10 @@ BOMBS = {
     "more values": doubling(28),
     "than the limit": b"\x80\x02" + b"(" * (15 << 20),
     "32 levels": b"\x80\x02}U\x01aN" + b"\x85" * 200_000 + b"s.",
+    "holds no": b"\x80\x04X\0\0\x80\0" + b"x" * (8 << 20) + b"q\0" + b"h\0h\0\x93" * 9999 + b".",
+    "values than": pickle.dumps(
+        [types.SimpleNamespace(**{f"_{n}": 0 for n in range(50_000)})] * 50_000
+    ),
     "damaged": b"\x80\x04\x8e" + (2**40).to_bytes(8, "little"),
     "no training arguments": b"\x80\x02Nr\xff\xff\xff\x7f.",
 }

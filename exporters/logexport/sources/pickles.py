@@ -17,6 +17,7 @@ from logexport import limits
 from logexport.errors import SourceError
 
 _MOST_OPCODES = 10 * limits.SIDE_FILE_VALUES
+_LONGEST_NAME = 1000  # joining one long text to itself must not multiply it
 _CONSTANTS = {"NONE": None, "NEWTRUE": True, "NEWFALSE": False}
 _EMPTY = {"EMPTY_LIST": list, "EMPTY_TUPLE": list, "EMPTY_SET": list, "EMPTY_DICT": dict}
 
@@ -117,7 +118,7 @@ class _Machine:
             result = operands[0]
             result.state = operands[1]
         elif name == "STACK_GLOBAL":
-            result = _Object(".".join(operands))
+            result = _Object(".".join(part[:_LONGEST_NAME] for part in operands))
         elif name in ("REDUCE", "NEWOBJ", "NEWOBJ_EX"):
             result = _Object(operands[0].kind, operands[1][: limits.LIST_LENGTH])
         elif name.startswith("POP"):
@@ -133,8 +134,7 @@ def _key(key: object) -> str:
 
 def _plain(value: Any, depth: int, counter: Iterator[int]) -> Any:
     # A pickle can refer to one value many times, so count what it expands to.
-    weight = 1 + (len(value) // 512 if isinstance(value, str) else 0)
-    if max(next(counter) for _ in range(weight)) > limits.SIDE_FILE_VALUES:
+    if max(next(counter) for _ in range(_weight(value))) > limits.SIDE_FILE_VALUES:
         raise limits.too_many_values()
     if depth > limits.NESTING:
         raise limits.too_deep()
@@ -147,6 +147,12 @@ def _plain(value: Any, depth: int, counter: Iterator[int]) -> Any:
     return "<bytes>" if isinstance(value, bytes | bytearray) else value
 
 
+def _weight(value: object) -> int:
+    if isinstance(value, _Object):
+        return 1 + len(value.arguments) + (len(value.state) if isinstance(value.state, dict) else 0)
+    return 1 + (len(value) // 512 if isinstance(value, str) else 0)
+
+
 def _content(made: _Object) -> Any:
     if isinstance(made.state, dict) and made.state:
         return {key: value for key, value in made.state.items() if not key.startswith("_")}
@@ -157,5 +163,5 @@ def _content(made: _Object) -> Any:
     if made.kind.endswith((".set", ".frozenset")) and isinstance(made.arguments[0], list):
         return sorted(made.arguments[0], key=_key)
     if made.kind.endswith("Path"):
-        return "/".join(map(_key, made.arguments)).replace("//", "/")
+        return "/".join(_key(part)[:_LONGEST_NAME] for part in made.arguments).replace("//", "/")
     return made.arguments[0] if len(made.arguments) == 1 else made.arguments
