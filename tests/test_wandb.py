@@ -159,6 +159,15 @@ def test_a_lagging_search_makes_no_second_run(wandb_online, monkeypatch):
     ]
 
 
+def test_a_run_that_gets_a_replaced_runs_id_is_not_removed(wandb_online):
+    for replace in (False, True):
+        wandb_online.export(training(6), run_name="a", replace=replace)
+    wandb_online.standin.deleted.clear()
+    wandb_online.export(training(2) + training(6, seed=1, after=2), run_name="b")
+    wandb_online.export(training(6), run_name="a")
+    assert [run.name for run in wandb_online.runs()] == ["a", "b"]
+
+
 def test_without_a_login(tmp_path):
     env = {"WANDB_API_KEY": "", "NETRC": str(tmp_path / "none")}
     done = command("wandb", DATA / "live/out", env=env)

@@ -33,7 +33,7 @@ class Mark(NamedTuple):
     floor: float  # but none earlier than this
     end: float
     training: str
-    replaces: list[list[str]]  # the key and id of runs to remove once this one is complete
+    replaces: list[list[str]]  # each `Stored.reference` to remove once this run is complete
     names: Names
 
     def encode(self) -> str:

@@ -36,6 +36,11 @@ class Stored(NamedTuple):
     damage: str = ""  # why the run is known to lack something although it was completed
     frozen: str = ""  # why the run can be neither extended nor replaced
 
+    @property
+    def reference(self) -> list[str]:
+        """The seal tells this run from a later one that a tracker gave the same id."""
+        return [self.mark.key, self.id, self.mark.seal]
+
 
 class Update(NamedTuple):
     """What to add to the destination: a new run, or what `earlier` lacks."""

@@ -151,7 +151,7 @@ class Delivery:
     def _left_by_replace(self, stored: Stored) -> list[Stored]:
         return [
             old
-            for key, run_id in stored.mark.replaces
-            for old in self._destination.find(key)
-            if old.id == run_id
+            for reference in stored.mark.replaces
+            for old in self._destination.find(reference[0])
+            if old.reference == reference
         ]

@@ -25,8 +25,9 @@ class Link(NamedTuple):
 
 def current(runs: list[Stored]) -> list[Stored]:
     """Without those that an interrupted --replace has not yet removed."""
-    replaced = {run_id for stored in runs for _, run_id in stored.mark.replaces}
-    return [stored for stored in runs if stored.id not in replaced]
+    replaced = [reference for stored in runs for reference in stored.mark.replaces]
+    ids = {run_id for _, run_id, _ in replaced}
+    return [stored for stored in runs if stored.id not in ids or stored.reference not in replaced]
 
 
 def find_equal(run: Run, candidates: Iterable[Stored]) -> Stored | None:

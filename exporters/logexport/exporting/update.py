@@ -30,9 +30,7 @@ class Planner(NamedTuple):
 
     def new_run(self, name: str, replaces: list[Stored]) -> Update:
         times = timing.fresh_times(self.run, self.options)
-        mark = self._mark(times)._replace(
-            name=name, replaces=[[old.mark.key, old.id] for old in replaces]
-        )
+        mark = self._mark(times)._replace(name=name, replaces=[old.reference for old in replaces])
         update = self._labels(mark, None, may_change=True)._replace(
             replaces=replaces,
             curves=self._missing_curves(times),
