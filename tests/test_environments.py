@@ -26,7 +26,7 @@ def run(*arguments, **options):
 @pytest.mark.install
 @pytest.mark.parametrize("origin", ["wheel", "git"])
 def test_an_installed_package_runs_the_main_job(tmp_path, origin, wandb_online):
-    url = f"git+{ROOT.as_uri()}"
+    url = f"git+file://localhost{ROOT}"  # older pips want a host
     if origin == "wheel":
         run(sys.executable, "-m", "pip", "wheel", "--no-deps", f"--wheel-dir={tmp_path}", ROOT)
         url = next(tmp_path.glob("*.whl")).as_uri()
