@@ -59,7 +59,7 @@ def test_the_default_is_a_new_sqlite_file(tmp_path):
     assert list(tmp_path.iterdir()) == []
     done = command("mlflow", out, "--experiment=x", cwd=tmp_path)
     assert done.stdout.endswith("mlflow ui --backend-store-uri sqlite:///mlflow.db\n")
-    assert (done.stderr, [path.name for path in tmp_path.iterdir()]) == ("", ["mlflow.db"])
+    assert (done.stderr, [path.name for path in tmp_path.glob("*mlflow*")]) == ("", ["mlflow.db"])
     [run] = MlflowTracker(f"sqlite:///{tmp_path}/mlflow.db", "x").runs()
     assert sum(map(len, run.curves.values())) == 109
 

@@ -32,7 +32,7 @@ class Web(SimpleHTTPRequestHandler):
 
 class Store(Handler):
     def answer(self):
-        self.read_body()
+        self.body = self.read_body().decode()
         self.server.paths.append(self.path)
         url = urlsplit(self.path)
         self.route(unquote(url.path).strip("/"), {k: v[0] for k, v in parse_qs(url.query).items()})
@@ -67,6 +67,9 @@ class S3(Store):
 
 
 class Hub(Store):
+    def asked_paths(self):
+        return (json.loads if self.body.startswith("{") else parse_qs)(self.body)["paths"]
+
     def route(self, path, _):
         repo = self.server.root / "org/repo"
         if path.startswith("org/repo/resolve/main/"):
@@ -78,7 +81,7 @@ class Hub(Store):
         if "/tree/main" not in path and "/paths-info/" not in path:
             return self.reply(200, b'{"id": "org/repo", "sha": "0"}')
         items = (
-            repo.rglob("*")
+            [repo / name for name in self.asked_paths() if (repo / name).exists()]
             if "/paths-info/" in path
             else (repo / path.partition("/tree/main")[2].strip("/")).iterdir()
         )
