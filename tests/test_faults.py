@@ -210,7 +210,7 @@ def test_ctrl_c(proxied, outputs, scratch):
     with start(behind, outputs, scratch) as process:
         eventually(lambda: proxy.struck)
         process.send_signal(signal.SIGINT)
-        said = process.communicate()[0]
+        said = process.communicate(timeout=60)[0]
     assert (process.returncode, b"Traceback" in said) == (130, False)
     assert_nothing_is_left(scratch)
     tracker.export(outputs)

@@ -2,13 +2,15 @@
 
 import json
 import math
+import os
 import shutil
 import sqlite3
+import threading
 from contextlib import closing
 
 import pytest
 
-from logexport.backends.mlflow import exporter
+from logexport.backends.mlflow import exporter, opening
 from logexport.testing.logs import curves_of, save_state, summary, training
 from support.commands import DATA
 from support.commands import logexport as command
@@ -120,6 +122,20 @@ def test_a_locked_database_is_reported_and_the_next_export_completes(mlflow_sqli
         other.execute("BEGIN IMMEDIATE")
         assert "locked" in mlflow_sqlite.export(training(6))[0].error
     assert mlflow_sqlite.export(training(6), verify=True)[0].status == "created"
+
+
+def test_a_request_under_way_keeps_its_settings_when_the_export_stops(mlflow_server):
+    store = opening.open_client(mlflow_server.uri, create=True)
+    closing_thread = threading.Thread(target=store.close)
+
+    def request():
+        closing_thread.start()
+        closing_thread.join(0.2)
+        return os.environ.get("MLFLOW_HTTP_REQUEST_MAX_RETRIES")
+
+    assert store._ask(request) == "0"
+    closing_thread.join()
+    assert "MLFLOW_HTTP_REQUEST_MAX_RETRIES" not in os.environ
 
 
 def test_mlflows_own_variables_apply(mlflow_sqlite):

@@ -45,6 +45,8 @@ class ClientStore:
             _POINTS_A_BATCH_ON_AZURE if uri.startswith("azureml") else _POINTS_A_BATCH
         )
         self._closed = threading.Event()
+        self._askers = 0
+        self._asker_left = threading.Condition()
 
     def transaction(self) -> AbstractContextManager[object]:
         return nullcontext()
@@ -123,6 +125,9 @@ class ClientStore:
 
     def close(self) -> None:
         self._closed.set()
+        # A request under way still reads the settings; without them it retries for minutes.
+        with self._asker_left:
+            self._asker_left.wait_for(lambda: not self._askers)
         self._resources.close()
 
     def _search(self, experiment_id: str, condition: str) -> Iterator[RunRow]:
@@ -136,6 +141,16 @@ class ClientStore:
                 return
 
     def _ask(self, request: Callable[[], T]) -> T:
+        with self._asker_left:
+            self._askers += 1
+        try:
+            return self._repeat(request)
+        finally:
+            with self._asker_left:
+                self._askers -= 1
+                self._asker_left.notify_all()
+
+    def _repeat(self, request: Callable[[], T]) -> T:
         """Repeats a request while the failure may pass, within the time that a server is given."""
         started, pause = time.monotonic(), 0.1
         while not self._closed.is_set():
