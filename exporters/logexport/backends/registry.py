@@ -5,7 +5,7 @@ from __future__ import annotations
 from importlib import import_module
 
 from logexport.backends.protocol import Backend
-from logexport.errors import DestinationError, OptionError
+from logexport.errors import DestinationError, OptionError, missing_extra
 
 ENTRY_POINT_GROUP = "logexport.exporters"
 # These are entry points too, but reading the installed packages' metadata would add half to
@@ -26,6 +26,15 @@ def load_backend(name: str) -> Backend:
     if not isinstance(loaded, Backend):
         raise DestinationError(f"the plugin '{name}' is broken: its entry point is no Backend")
     return loaded
+
+
+def require_extra(package: str) -> None:
+    """Checks, without importing it, for a tracker whose extra has its package's name."""
+    from importlib.util import find_spec
+
+    # A folder of that name in the working directory is found too, but has no origin.
+    if not ((spec := find_spec(package)) and spec.origin):
+        raise DestinationError(missing_extra(package))
 
 
 def _plugin(name: str) -> object:

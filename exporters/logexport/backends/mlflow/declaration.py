@@ -5,13 +5,13 @@ from __future__ import annotations
 import os
 import re
 import sys
-from array import array
-from importlib.util import find_spec
 
 import click
 
+from logexport.backends.mlflow.store import Experiment, clamped
 from logexport.backends.protocol import Backend, Exporter
-from logexport.errors import DestinationError, OptionError, missing_extra
+from logexport.backends.registry import require_extra
+from logexport.errors import OptionError
 from logexport.normalize.names import Dialect
 from logexport.redact import printable
 
@@ -25,7 +25,6 @@ Examples:
   logexport mlflow ~/outputs --tracking-uri http://localhost:5000 --verify
 """
 _LONGEST_EXPERIMENT_NAME = 256
-_LARGEST = sys.float_info.max
 
 
 def _tracking_uri(given: str | os.PathLike[str] | None) -> str:
@@ -36,13 +35,10 @@ def _tracking_uri(given: str | os.PathLike[str] | None) -> str:
 
 def _connect(tracking_uri: str | None = None, experiment: str | None = None) -> Exporter:
     from logexport.backends.mlflow.exporter import MlflowExporter
-    from logexport.backends.mlflow.store import Experiment
 
     if experiment is not None and not 0 < len(experiment) <= _LONGEST_EXPERIMENT_NAME:
         raise OptionError(f"an experiment's name has 1 to {_LONGEST_EXPERIMENT_NAME} characters")
-    # A folder called `mlflow` in the working directory is found too, but has no origin.
-    if not ((spec := find_spec("mlflow")) and spec.origin):
-        raise DestinationError(missing_extra("mlflow"))
+    require_extra("mlflow")
     name = experiment or os.environ.get("MLFLOW_EXPERIMENT_NAME")
     number = None if name else os.environ.get("MLFLOW_EXPERIMENT_ID")
     return MlflowExporter(
@@ -72,12 +68,6 @@ def _legal_name(name: str) -> str:
     return (f"_{name[1:]}" if name.startswith("..") else name)[:250].rstrip("/.") or "_"
 
 
-def _stored_values(values: array[float]) -> array[float]:
-    return array(
-        "d", [_LARGEST if v > _LARGEST else -_LARGEST if v < -_LARGEST else v for v in values]
-    )
-
-
 backend = Backend(
     help=_HELP,
     connect=_connect,
@@ -98,7 +88,7 @@ backend = Backend(
         reserved=frozenset({"mlflow.runName"}),
         native_name=str,
         native_final_name=str,
-        stored_values=_stored_values,
+        stored_values=clamped,
     ),
     how_to_open=_how_to_open,
 )

@@ -11,7 +11,7 @@ from logexport.backends.mark import Mark
 from logexport.backends.mlflow import opening
 from logexport.backends.mlflow.declaration import backend
 from logexport.backends.mlflow.sqlite import SqliteStore, has_expected_shape, is_blank, sqlite_path
-from logexport.backends.mlflow.store import KEY_TAG, Experiment, RunRow, Store
+from logexport.backends.mlflow.store import KEY_TAG, Experiment, RunRow, Store, clamped
 from logexport.backends.protocol import Stored, Update
 from logexport.errors import DestinationError, ExportError
 from logexport.run import Series
@@ -79,14 +79,10 @@ class MlflowExporter:
         names = filter(
             None, [*stored.mark.names.curves.values(), *stored.mark.names.finals.values()]
         )
-        stored_values = (
-            backend.dialect.stored_values
-        )  # some stores keep Infinity, and some clamp it
+        # Clamped here too, since a store that is not SQL gives Infinity back.
         histories = ((name, store.history(stored.id, name)) for name in names)
         return {
-            name: Series(steps, stored_values(values))
-            for name, (steps, values) in histories
-            if steps
+            name: Series(steps, clamped(values)) for name, (steps, values) in histories if steps
         }
 
     def remove(self, stored: Stored) -> None:

@@ -5,7 +5,6 @@ from __future__ import annotations
 import math
 import os
 import sqlite3
-import sys
 import time
 from array import array
 from collections import defaultdict
@@ -18,6 +17,7 @@ from logexport.backends.mlflow.store import (
     KEY_TAG,
     Experiment,
     RunRow,
+    clamped,
     deleted_experiment,
     milliseconds,
     unknown_experiment,
@@ -40,7 +40,6 @@ _SHAPE = {
 }
 _ACTIVE_IN_EXPERIMENT = "experiment_id = ? AND lifecycle_stage = 'active'"
 _ROWS_A_STATEMENT = 250  # within the 999 variables of older SQLite builds
-_LARGEST = sys.float_info.max
 
 
 def sqlite_path(uri: str) -> str | None:
@@ -139,7 +138,7 @@ class SqliteStore:
             for name in sorted(curves.columns):
                 values = curves.columns[name].tolist()
                 if not math.isfinite(sum(values)):
-                    values = [v if v != v else max(-_LARGEST, min(v, _LARGEST)) for v in values]
+                    values = clamped(curves.columns[name]).tolist()
                 cells[::3] = values
                 for start in range(0, len(cells), 3 * _ROWS_A_STATEMENT):
                     self._insert_points(

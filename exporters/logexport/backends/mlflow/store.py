@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import sys
+from array import array
 from contextlib import AbstractContextManager
 from typing import NamedTuple, Protocol
 
@@ -10,6 +12,7 @@ from logexport.errors import DestinationError
 from logexport.run import Series
 
 KEY_TAG = "logexport.key"
+_LARGEST = sys.float_info.max
 
 
 class Experiment(NamedTuple):
@@ -51,6 +54,13 @@ class Store(Protocol):
     def delete_run(self, run_id: str) -> None: ...
 
     def close(self) -> None: ...
+
+
+def clamped(values: array[float]) -> array[float]:
+    """MLflow's SQL stores keep Infinity as the largest finite number."""
+    return array(
+        "d", [_LARGEST if v > _LARGEST else -_LARGEST if v < -_LARGEST else v for v in values]
+    )
 
 
 def milliseconds(seconds: float) -> int:

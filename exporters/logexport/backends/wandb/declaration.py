@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 import os
-from importlib.util import find_spec
 from typing import NamedTuple
 
 import click
 
 from logexport.backends.protocol import Backend, Exporter
-from logexport.errors import DestinationError, OptionError, missing_extra
+from logexport.backends.registry import require_extra
+from logexport.errors import DestinationError, OptionError
 from logexport.normalize.names import Dialect, prefixed
 from logexport.redact import printable
 
@@ -67,9 +67,7 @@ def _connect(
                 f"W&B does not allow '{name}' as a project or entity: a name has at most "
                 f"{_LONGEST_PROJECT_NAME} characters, and none of {_ILLEGAL_IN_PROJECT_NAME}"
             )
-    # A folder called `wandb` in the working directory is found too, but has no origin.
-    if not ((spec := find_spec("wandb")) and spec.origin):
-        raise DestinationError(missing_extra("wandb"))
+    require_extra("wandb")
     if folder := _offline_folder(offline):
         from logexport.backends.wandb.offline import OfflineExporter
 

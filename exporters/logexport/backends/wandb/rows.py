@@ -102,9 +102,8 @@ def series_of(rows: Iterable[dict[str, Any]], stored: Stored) -> dict[str, Serie
         for name in wanted.intersection(row):
             if row[name] is not None:
                 series[name].steps.append(int(step))
-                series[name].values.append(
-                    float(row[name])
-                )  # it may be JSON text, as NaN always is
+                # The value may be JSON text, as NaN always is.
+                series[name].values.append(float(row[name]))
     finals = {name: Series(array("q", [0]), array("d", [v])) for name, v in stored.finals.items()}
     return {name: _by_step(*points) for name, points in series.items()} | finals
 
