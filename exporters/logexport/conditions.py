@@ -37,6 +37,13 @@ class Condition(NamedTuple):
             raise OptionError(f"in '{given}', {parts[2]} needs a number")
         return Condition(*parts.groups())
 
+    def is_met_by(self, lookup: Lookup) -> bool:
+        """A run that lacks the field meets no condition on it."""
+        try:
+            return self.holds(lookup(self.field))
+        except KeyError:
+            return False
+
     def holds(self, value: Param) -> bool:
         number, wanted = as_number(value), as_number(self.text)
         if self.sign in _ORDERS:

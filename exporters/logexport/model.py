@@ -72,12 +72,21 @@ class Progress(NamedTuple):
     skips_losses: bool = False  # it has only those that an evaluation's row shows
     is_open_ended: bool = False  # training may have ended after `last_step`
     steps: StepKind = "logged"
+    log_interval: int = 0
+    finished_step: int = NO_STEP  # where it had finished, before it was given more steps
 
     @property
     def training(self) -> Training:
         if self.ended or (self.planned_steps and self.last_step >= self.planned_steps):
             return "finished"
         return "unfinished" if self.planned_steps and not self.has_final_model else "unknown"
+
+    @property
+    def safe_step(self) -> int:
+        """Up to here no resume can abandon a point: it was saved, or its training finished."""
+        if self.training == "finished":
+            return self.last_step
+        return max(self.saved_step, self.finished_step)
 
     @property
     def lacks_start(self) -> bool:

@@ -1,21 +1,26 @@
 """An export that cannot be appended to is written afresh, unless that would lose another's work."""
 
+from itertools import product
+from pathlib import Path
+
 import pytest
+from mlflow.entities import Dataset, DatasetInput
 
 from logexport.backends.tensorboard import events
 from logexport.testing.logs import LAUNCH, curves_of, save_events, save_state, summary, training
+from support.mlflows import IS_MLFLOW_2
 
 RESUMED = training(6) + training(18, seed=1, after=6)
 
 
 @pytest.fixture
 def out(tmp_path):
-    save_events(tmp_path / "sft", training(10), max_steps=18)
+    save_events(tmp_path / "sft", training(10), max_steps=18, save_steps=6)
     return tmp_path / "sft"
 
 
 def resume(out):
-    return save_events(out, RESUMED[4:], began=LAUNCH + 60, max_steps=18)
+    return save_events(out, RESUMED[4:], began=LAUNCH + 60, max_steps=18, save_steps=6)
 
 
 def add_to_mlflow(tracker, what, tmp_path):
@@ -26,6 +31,18 @@ def add_to_mlflow(tracker, what, tmp_path):
             client.log_text(run_id, "text", "notes.txt")
     elif what == "notes":
         client.set_tag(run_id, "mlflow.note.content", "the good one")
+    elif what == "inputs":
+        client.log_inputs(run_id, [DatasetInput(Dataset("rows", "1", "local", "{}"))])
+    elif what == "logged models":
+        experiment = tracker.raw_run("sft").info.experiment_id
+        client.create_logged_model(experiment, source_run_id=run_id)
+    elif what == "model versions":
+        client.create_model_version(client.create_registered_model(run_id).name, "s3://a/b", run_id)
+    elif what == "child runs":
+        client.create_run(client.create_experiment(run_id), tags={"mlflow.parentRunId": run_id})
+    elif what == "traces":
+        store, experiment = client._tracking_client.store, tracker.raw_run("sft").info.experiment_id
+        store.deprecated_start_trace_v2(experiment, 1, {"mlflow.sourceRun": run_id}, {})
     else:
         client.log_metric(run_id, what, 1)
 
@@ -34,14 +51,28 @@ def add_to_wandb(tracker, what, tmp_path):
     run = tracker.raw_run("sft")
     if what == "artifacts":
         run.artifacts.append(("artifacts", "model"))
-    elif what == "notes":
-        run.meta["notes"] = "the good one"
+    elif what == "rows":
+        run.used_artifacts.append(("rows", "dataset"))
+    elif what == "model.txt":
+        run.files[what] = "text"
+    elif what in ("notes", "a job type"):
+        run.meta["notes" if what == "notes" else "jobType"] = "the good one"
     else:
         run.summary = run.summary.replace("{", f'{{"{what}": 1, ', 1)
 
 
-@pytest.mark.parametrize("what", ["bleu", "notes", "artifacts"])
-@pytest.mark.parametrize("destination", ["mlflow_sqlite", "mlflow_server", "wandb_online"])
+ANYWHERE = ["bleu", "notes", "artifacts"]
+IN_MLFLOW = ["inputs", "model versions", "child runs"]
+IN_MLFLOW += [] if IS_MLFLOW_2 else ["logged models", "traces"]
+
+
+@pytest.mark.parametrize(
+    ("destination", "what"),
+    [
+        *product(["mlflow_sqlite", "mlflow_server"], ANYWHERE + IN_MLFLOW),
+        *product(["wandb_online"], [*ANYWHERE, "rows", "model.txt", "a job type"]),
+    ],
+)
 def test_what_someone_added_stops_a_rewrite(destination, what, request, out, tmp_path):
     tracker = request.getfixturevalue(destination)
     tracker.export(out)
@@ -50,7 +81,8 @@ def test_what_someone_added_stops_a_rewrite(destination, what, request, out, tmp
     [result] = tracker.export(out)
     assert f"({what}" in result.error
     assert "--replace" in result.error
-    assert tracker.export(out, replace=True)[0].status == "replaced"
+    [result] = tracker.export(out, replace=True)
+    assert (result.status, what in " ".join(result.notes)) == ("replaced", True)
     assert [run.curves for run in tracker.runs()] == [curves_of(RESUMED)]
 
 
@@ -59,6 +91,13 @@ def test_another_programs_event_file_stops_a_rewrite(tensorboard, out):
     (tensorboard.logdir / "sft/events.out.tfevents.1.host").write_bytes(events.file_version(1))
     resume(out)
     assert "--replace" in tensorboard.export(out)[0].error
+
+
+def test_a_file_in_an_offline_runs_folder_stops_a_rewrite(wandb_offline, out):
+    [result] = wandb_offline.export(out)
+    Path(result.location, "why.txt").write_text("the good one")
+    resume(out)
+    assert "(why.txt)" in wandb_offline.export(out)[0].error
 
 
 def test_mlflow_keeps_the_name_and_the_tags(mlflow_sqlite, out):

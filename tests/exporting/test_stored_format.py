@@ -64,7 +64,7 @@ def test_an_mlflow_run(stored, mlflow_sqlite):
     assert_recognised_and_extended(mlflow_sqlite, stored)
 
 
-@pytest.mark.parametrize(("text", "cause"), [('{"version": 3}', "upgrade"), ('{"vers', "damaged")])
+@pytest.mark.parametrize(("text", "cause"), [('{"version": 4}', "upgrade"), ('{"vers', "damaged")])
 def test_a_mark_that_cannot_be_read_is_never_guessed_at(text, cause):
     with pytest.raises(ExportError, match=cause):
         Mark.decode(text)

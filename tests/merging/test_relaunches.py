@@ -55,14 +55,16 @@ def test_a_resume_into_another_folder(tensorboard, tmp_path, order):
     assert [run.curves for run in tensorboard.runs()] == [curves_of(RESUMED)]
 
 
-def test_a_resume_that_overwrote_a_later_checkpoint(tensorboard, tmp_path):
+def test_a_resume_that_overwrote_a_later_checkpoint_is_a_branch(tensorboard, tmp_path):
     save_events(out := tmp_path / "out", training(14), max_steps=18)
     save_state(out / "checkpoint-12", training(12), max_steps=18)
     assert statuses(tensorboard, out) == ["created"]
     save_events(out, RESUMED[4:] + summary(18), LAUNCH + 60, max_steps=18)
     save_state(out / "checkpoint-12", RESUMED[:8], max_steps=18)
-    assert statuses(tensorboard, out) == ["replaced"]
-    assert [run.curves for run in tensorboard.runs()] == [curves_of(RESUMED)]
+    assert statuses(tensorboard, out, out) == ["created", "unchanged"]
+    assert [run.curves for run in tensorboard.runs()] == list(
+        map(curves_of, [training(14), RESUMED])
+    )
 
 
 def test_an_abandoned_attempt_that_lies_elsewhere(tensorboard, tmp_path):

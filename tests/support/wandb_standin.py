@@ -27,6 +27,7 @@ from support.loopback import Handler, Server
 ENTITY, TEAM = "tester", "lab"
 READER_KEY = "1" * 40  # with this login, a test sees all at once and spends no quota
 LAGS = {"listing": 5.0, "summary": 0.2, "history": 0.2, "state": 0.0}
+MADE_BY_THE_SERVER = ("config.yaml", "wandb-summary.json", "artifact/17/wandb_manifest.json")
 UPSERT_FIELDS = ("displayName", "groupName", "jobType", "notes", "tags", "host", "commit", "repo")
 
 
@@ -47,6 +48,7 @@ class Run:
     archived: int = 0  # the lines that are in the Parquet file
     files: dict = field(default_factory=dict)
     artifacts: list = field(default_factory=list)  # each a name and a type
+    used_artifacts: list = field(default_factory=list)
     past: list = field(default_factory=list, repr=False)  # until when it was what
 
     @property
@@ -270,10 +272,11 @@ class StandIn(Server):
             low, high = (bisect_left(live, step, key=_step_of) for step in (minStep, maxStep))
             return live[low:high][:samples]
 
-        made = [
-            {"artifactSequence": {"name": name}, "artifactType": {"name": kind}}
-            for name, kind in run.artifacts
-        ]
+        made, used = (
+            [{"artifactSequence": {"name": n}, "artifactType": {"name": kind}} for n, kind in own]
+            for own in (run.artifacts, run.used_artifacts)
+        )
+        listed_files = [{"name": name} for name in (*MADE_BY_THE_SERVER, *run.files)]
         owner = {"id": run.entity, "name": run.entity}
         return {
             **dict.fromkeys(("sweepName", "description", "createdAt", "heartbeatAt", "readOnly")),
@@ -304,6 +307,8 @@ class StandIn(Server):
             },
             "history": live_rows,
             "outputArtifacts": lambda first: _edges(made[:first]),
+            "inputArtifacts": lambda first: _edges(used[:first]),
+            "files": lambda first: _edges(listed_files[:first]),
         }
 
     def upsert(self, given):

@@ -11,7 +11,7 @@ from logexport.backends.dialect import Names
 from logexport.errors import ExportError
 from logexport.model import short_digest
 
-VERSION = 2
+VERSION = 3
 KEY_PREFIX = "v"  # format 1's keys are hexadecimal
 
 _FORMAT_1_FIELDS = ("digest", "points", "own_name", "natural_own_name", "arguments")

@@ -65,16 +65,20 @@ def provenance_of(stored: Stored) -> Provenance:
     return Provenance(*stored.mark.account.get("provenance", ()))
 
 
+def stated_progress(stored: Stored) -> Progress:
+    progress = Progress(*stored.mark.account["progress"])
+    return progress._replace(resumes=tuple(progress.resumes))
+
+
 def sampled(stored: Stored) -> Trace:
     """What the mark alone says. The curves are only a sample."""
     account = stored.mark.account
-    progress = Progress(*account["progress"])
     shift = provenance_of(stored).shift
     dates = () if shift is None else (stored.mark.start - shift, stored.mark.end - shift)
     return Trace(
         curves={k: Series(array("q", s), array("d", v)) for k, (s, v) in account["sample"].items()},
         finals=held_finals(stored),
-        progress=progress._replace(resumes=tuple(progress.resumes)),
+        progress=stated_progress(stored),
         identity=Identity(
             kinds=frozenset(account["kinds"]),
             places=frozenset(account["places"]),
@@ -108,6 +112,7 @@ def with_points(described: Trace, stored: Stored, held: Mapping[str, Points]) ->
             ended=False,
             saved_step=min(progress.saved_step, reached),
             timed_step=min(progress.timed_step, reached),
+            finished_step=reached if progress.training == "finished" else progress.finished_step,
         )
     filtered = {
         key: kept

@@ -15,10 +15,11 @@ from logexport.backends.dialect import Dialect
 from logexport.errors import OUT_OF_MEMORY, ChangedError, ExportError, LoginError
 from logexport.exporting.catalog import Catalog, Written
 from logexport.exporting.choice import Choice, Claims
-from logexport.exporting.deliver import Delivery, would_lose
+from logexport.exporting.deliver import Delivery
 from logexport.exporting.destination import Destination
+from logexport.exporting.live import already_live
 from logexport.exporting.pool import Pool
-from logexport.exporting.removal import Removal, plan_removal
+from logexport.exporting.removal import Removal, nothing_to_remove, plan_removal
 from logexport.exporting.result import Observer, Report, Result
 from logexport.merging import runs
 from logexport.merging.index import thinned
@@ -141,9 +142,7 @@ class Batch:
         is_allowed = not planned or self._options.dry_run or self._observer.may_remove(planned)
         for position, removal in removals.items():
             kept = removal.result._replace(status="unchanged", notes=["it was not removed"])
-            self._collect(
-                (position, removal.carried_out(self._destination) if is_allowed else kept)
-            )
+            self._collect((position, removal.carried_out() if is_allowed else kept))
 
     def _attempt(self, task: _Task, tries: int = 3) -> Outcome:
         run, position = task.run, task.entry.position
@@ -175,22 +174,29 @@ class Batch:
         is_taken = bool(match and match.stored in self._claims)
         if task.rivalled is None and self._loader.expected_runs > 1:
             # A copy that is read later may have what this one lacks, and can do the replacing.
-            is_too_poor = bool(self._options.replace and match and would_lose(run.trace, match))
+            is_too_poor = bool(
+                self._options.replace and match and match.goes_further_than(run.trace)
+            )
             if not choice.is_certain or (is_too_poor and not is_taken) or (has_kin and not match):
                 ids = frozenset(match.stored.id for match in matches)
                 return self._defer(task, _claim(choice, is_too_poor, run), ids)
         if self._options.remove:
-            if match:
+            if not match or is_taken:
+                cause = "another source has the same export" if is_taken else choice.note
+                return nothing_to_remove(run, cause or "it has no export there")
+            copies = self._catalog.left_by_replace(match.stored)
+            copies += [duplicate.stored for duplicate in choice.duplicates]
+            removal = plan_removal(run, match.stored, copies, delivery.guard)
+            if isinstance(removal, Removal):
                 self._claims.add(match.stored, run, group, is_new=False)
-            return plan_removal(run, choice, is_taken, self._catalog, self._destination)
+            return removal
         delivery.notes += filter(None, [choice.note])
         if choice.is_ambiguous:
             return Result(run.name, run.source, "unchanged", 0, None, delivery.notes)
-        if not match and (logged := delivery.already_live()):
+        if not match and (logged := already_live(run, self._catalog.live, delivery.notes)):
             return logged
-        stored, result = delivery.to(match, is_taken)
-        self._claims.add(stored, run, group, is_new=match is None)
-        delivery.drop_fragments(choice)
+        stored, result = delivery.to([match, *choice.duplicates] if match else [], is_taken)
+        self._claims.add(stored, run, group, is_new=result.status == "created")
         return result
 
     def _defer(self, task: _Task, claim: tuple[object, ...], exports: frozenset[str]) -> _Deferred:

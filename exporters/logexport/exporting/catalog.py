@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections import defaultdict
 from itertools import chain, count
 from threading import Lock
-from typing import NamedTuple
 
 from logexport.backends.protocol import Plan, Stored
 from logexport.exporting import account, digests, format_1
@@ -19,12 +18,9 @@ from logexport.merging.runs import POINTS_HELD_BACK
 from logexport.merging.sameness import circumstances, relate
 from logexport.model import NO_POINTS, Run, Series, Trace
 
-
-class Written(NamedTuple):
-    """What a watch remembers of its own exports."""
-
-    ids: set[str]
-    running: dict[str, tuple[str, Trace]]  # by id, the seal and all points, to save reading them
+# What a watch remembers of the running jobs' exports, to save reading them: by id, the seal and
+# all points.
+Written = dict[str, tuple[str, Trace]]
 
 
 class Catalog:
@@ -102,40 +98,27 @@ class Catalog:
     def wrote(self, stored: Stored, whole: Trace) -> None:
         with self._mutex:
             self._add(stored)
-            if watched := self._written:
-                for old in [stored.id, *(run_id for _, run_id, _ in stored.mark.replaces)]:
-                    watched.ids.discard(old)
-                    watched.running.pop(old, None)
-                watched.ids.add(stored.id)
+            if self._written is not None:
+                self._written.pop(stored.id, None)
                 if stored.mark.training == "running":
-                    watched.running[stored.id] = stored.mark.seal, whole
+                    self._written[stored.id] = stored.mark.seal, whole
             if self._destination.is_dry_run:
                 self._planned_points += whole.points
                 has_room = self._planned_points <= POINTS_HELD_BACK
                 self._planned[stored.id] = whole if has_room else self._samples[stored.id]
 
-    def is_provisional(self, stored: Stored) -> bool:
-        """Whether it was exported while its traces were still being written."""
-        is_of_this_watch = self._written is not None and stored.id in self._written.ids
-        return stored.mark.training == "running" or (
-            is_of_this_watch and stored.mark.training != "finished"
-        )
-
-    def is_only_planned(self, stored: Stored) -> bool:
-        return stored.id in self._planned
-
     def removed(self, stored: Stored) -> None:
         with self._mutex:
             self._exports.pop(stored.id, None)
             if self._written:
-                self._written.running.pop(stored.id, None)
+                self._written.pop(stored.id, None)
 
-    def forget(self, key: str, stored: Stored | None) -> None:
+    def forget(self, key: str, runs: list[Stored | None]) -> None:
         """After a write of which a part may have arrived."""
         with self._mutex:
-            self._keys_asked.discard(key)
+            self._keys_asked -= {key, *(stored.mark.key for stored in runs if stored)}
             self._has_all = self._has_format_1 = False
-            if stored:
+            for stored in filter(None, runs):
                 self._exports.pop(stored.id, None)
 
     def _look_up(self, keys: list[str]) -> None:
@@ -226,7 +209,7 @@ class Catalog:
         return of_nothing_arrived(source, stored, held)
 
     def _as_written(self, stored: Stored, sampled: Trace) -> Trace | None:
-        seal, trace = (self._written.running if self._written else {}).get(stored.id, ("", sampled))
+        seal, trace = (self._written or {}).get(stored.id, ("", sampled))
         if not stored.complete or seal != stored.mark.seal:
             return None
         timing = sampled.timing._replace(dates=trace.timing.dates)

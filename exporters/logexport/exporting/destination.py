@@ -18,7 +18,13 @@ from logexport.backends.protocol import (
     Survey,
     Update,
 )
-from logexport.errors import DestinationError, ExportError, OptionError, describe_os_error
+from logexport.errors import (
+    ChangedError,
+    DestinationError,
+    ExportError,
+    OptionError,
+    describe_os_error,
+)
 from logexport.exporting.lock import locked
 
 P = ParamSpec("P")
@@ -36,6 +42,7 @@ class Destination:
         self._mutex = Lock()
         self._new_names: set[str] = set()
         self._is_name_taken: dict[str, bool] = {}
+        self._planned: set[str] = set()
         self._exporter: Exporter | None = None
         try:
             self._exporter = self._call(connect)
@@ -72,7 +79,25 @@ class Destination:
         return self._call(method), not is_narrowed
 
     def additions(self, stored: Stored) -> list[str]:
-        return self._optional("additions", stored)
+        return [] if self.is_only_planned(stored) else self._optional("additions", stored)
+
+    def current(self, stored: Stored) -> Stored:
+        """The run with the name, params and tags that it has now. Its mark must be unchanged."""
+        if self.is_only_planned(stored):
+            return stored
+        exporter = self._open()
+        if hasattr(exporter, "find_again"):
+            found = self._call(exporter.find_again, stored)
+        else:
+            found = self.find(stored.mark.key)
+        for now in found:
+            if now.reference == stored.reference:
+                return cast("Stored", now._replace(mark=stored.mark))
+        raise ChangedError(f"something else is writing to '{stored.name}'; export again later")
+
+    def is_only_planned(self, stored: Stored) -> bool:
+        """Whether a dry run has pretended to write this run, so that it cannot be read."""
+        return stored.id in self._planned
 
     def find_live(self) -> list[LiveRun]:
         return self._optional("find_live")
@@ -103,11 +128,14 @@ class Destination:
         if not self.is_dry_run:
             return self._call(self._open().write, update)
         if earlier := update.earlier:
-            return update.applied(earlier.id, earlier.location)
-        return update.applied(f"planned-{update.name}-{update.mark.seal}", "")
+            stored = update.applied(earlier.id, earlier.location)
+        else:
+            stored = update.applied(f"planned-{update.name}-{update.mark.seal}", "")
+        self._planned.add(stored.id)
+        return stored
 
     def read(self, stored: Stored) -> dict[str, Points]:
-        held = self._call(self._open().read, stored)
+        held = {} if self.is_only_planned(stored) else self._call(self._open().read, stored)
         return {
             name: Points(*map(_as_array, "qdd", points))
             for name, points in held.items()

@@ -4,10 +4,11 @@ from __future__ import annotations
 
 import math
 from array import array
+from collections.abc import Mapping
 
 from logexport.backends.dialect import Names
-from logexport.backends.protocol import Stored
-from logexport.exporting.account import held_finals
+from logexport.backends.protocol import Points, Stored
+from logexport.exporting.account import held_finals, with_points
 from logexport.exporting.digests import digest
 from logexport.exporting.labels import CHANGED
 from logexport.formats.llama_factory import HISTORY_KEYS
@@ -86,6 +87,10 @@ def described(stored: Stored, run: Run) -> Trace:
         has_full_arguments=has_arguments,
     )
     return Trace({}, held_finals(stored), Progress(0), identity, Timing(modified=mark.end))
+
+
+def read_back(stored: Stored, points: Mapping[str, Points], run: Run) -> Trace:
+    return with_progress(with_points(described(stored, run), stored, points), stored, run.trace)
 
 
 def with_progress(held: Trace, stored: Stored, source: Trace) -> Trace:

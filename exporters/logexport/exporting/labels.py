@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
+from typing import NamedTuple, TypeVar
 
 from logexport.backends.dialect import Dialect
-from logexport.backends.protocol import Stored
+from logexport.backends.protocol import Stored, Update
 from logexport.exporting.naming import Namespace
 from logexport.merging.subject import SUBJECT
 from logexport.model import FACTS, Param, Run
@@ -13,28 +14,46 @@ from logexport.normalize.params import cut_long_values, flatten_params, scrub
 from logexport.normalize.values import to_number
 from logexport.options import Options
 
+T = TypeVar("T")
+
 CHANGED = "changed."  # before the key of a tag that has a param's later value
+FORMER = "former."  # before the key of a tag that has values whose place another has taken
+_SEPARATOR = " | "
+
+
+class Labels(NamedTuple):
+    params: dict[str, Param]
+    tags: dict[str, str]
+
+    @staticmethod
+    def of(runs: Iterable[Stored]) -> Labels:
+        """What these runs have between them. Where two differ, the first holds."""
+        params: dict[str, Param] = {}
+        tags: dict[str, str] = {}
+        for stored in runs:
+            params, tags = stored.params | params, stored.tags | tags
+        return Labels(params, tags)
+
+    def added(self, update: Update) -> Update:
+        return update._replace(params=update.params | self.params, tags=update.tags | self.tags)
 
 
 def missing_labels(
-    run: Run, options: Options, dialect: Dialect, earlier: Stored | None, may_change: bool
-) -> tuple[dict[str, Param], dict[str, str]]:
+    run: Run, options: Options, dialect: Dialect, held: Labels, may_change: bool
+) -> Labels:
     """The new params and tags. A param that has changed becomes a tag."""
-    group = {dialect.group_tag: options.group} if options.group else {}
-    given, tags = scrub([options.params, options.tags | group])
-    given = flatten_params(given)
+    given = flatten_params(scrub([options.params, options.tags])[0])
     params = run.params | given
     cut_long_values(params)
-    held_params, held_tags = (earlier.params, earlier.tags) if earlier else ({}, {})
-    new_params = {}
+    new_params, tags = {}, _given_tags(options, dialect)
     for key, legal_key in _legal_keys(params, dialect).items():
         counts = key in given or (may_change and key not in SUBJECT)  # traces spell those otherwise
-        if legal_key not in held_params:
+        if legal_key not in held.params:
             new_params[legal_key] = params[key]
-        elif counts and not _same_param(params[key], held_params[legal_key]):
+        elif counts and not _same_param(params[key], held.params[legal_key]):
             tags[CHANGED + legal_key] = str(params[key])
-    tags = {legal_key: tags[key] for key, legal_key in _legal_keys(tags, dialect).items()}
-    return new_params, {key: value for key, value in tags.items() if held_tags.get(key) != value}
+    tags = _with_legal_keys(tags, dialect)
+    return Labels(new_params, {k: value for k, value in tags.items() if held.tags.get(k) != value})
 
 
 def changed_params(options: Options, dialect: Dialect, earlier: Stored) -> dict[str, Param]:
@@ -47,13 +66,78 @@ def changed_params(options: Options, dialect: Dialect, earlier: Stored) -> dict[
     }
 
 
-def kept_tags(earlier: Stored, dialect: Dialect) -> dict[str, str]:
-    """What a rewritten run takes over. Some trackers keep the mark and the facts as tags too."""
+def only_in(
+    old: Stored, new: Stored, finals: Mapping[str, list[float]], options: Options, dialect: Dialect
+) -> Labels:
+    """What `new` must be given to have the old run's params and tags, and these final values.
+
+    Where `new` has another value under a key, the old one goes into the tag `former.KEY`.
+    """
+    own_tags = _users_tags(old, dialect)
+    params = {key: value for key, value in old.params.items() if key not in new.params}
+    tags = {key: value for key, value in own_tags.items() if key not in new.tags}
+    displaced = _displaced_params(old, new) | _displaced_tags(own_tags, new, options, dialect)
+    for key, numbers in finals.items():
+        displaced[FORMER + old.mark.names.finals[key]] = [f"{number:.7g}" for number in numbers]
+    held = new.tags | tags
+    for key, values in _with_legal_keys(displaced, dialect).items():
+        known = held[key].split(_SEPARATOR) if key in held else []
+        if more := [value for value in dict.fromkeys(values) if not _lists(known, value)]:
+            tags[key] = _SEPARATOR.join(known + more)
+    return Labels(params, tags)
+
+
+def tags_named_as_facts(options: Options, runs: Iterable[Stored]) -> list[str]:
+    """The user's tags that have a fact's name. Some trackers keep both in one place."""
+    earlier = (key for stored in runs for key in stored.mark.account.get("own_tags", ()))
+    return sorted({*earlier, *options.tags}.intersection(FACTS))
+
+
+def _users_tags(stored: Stored, dialect: Dialect) -> dict[str, str]:
+    """Some trackers keep the mark and the facts as tags too."""
+    facts = set(FACTS).difference(stored.mark.account.get("own_tags", ()))
     return {
         key: value
-        for key, value in earlier.tags.items()
-        if not (key.startswith("logexport.") or key in FACTS or key in dialect.reserved)
+        for key, value in stored.tags.items()
+        if not (key.startswith("logexport.") or key in facts or key in dialect.reserved)
     }
+
+
+def _displaced_params(old: Stored, new: Stored) -> dict[str, list[str]]:
+    return {
+        FORMER + key: [str(value)]
+        for key, value in old.params.items()
+        if not _same_param(value, new.params.get(key, value))
+        and not _same_param(value, new.tags.get(CHANGED + key))
+    }
+
+
+def _displaced_tags(
+    tags: Mapping[str, str], new: Stored, options: Options, dialect: Dialect
+) -> dict[str, list[str]]:
+    """A tag that the user now gives otherwise is meant to change, as is a param's latest value."""
+    given = _with_legal_keys(_given_tags(options, dialect), dialect)
+    return {
+        FORMER + key.removeprefix(FORMER): value.split(_SEPARATOR)
+        for key, value in tags.items()
+        if new.tags.get(key, value) != value and key not in given and not key.startswith(CHANGED)
+    }
+
+
+def _lists(known: list[str], value: str) -> bool:
+    return any(_same_param(value, other) for other in known) or (
+        _SEPARATOR in value and value in _SEPARATOR.join(known)
+    )
+
+
+def _given_tags(options: Options, dialect: Dialect) -> dict[str, str]:
+    group = {dialect.group_tag: options.group} if options.group else {}
+    _, tags = scrub([options.params, options.tags | group])  # a secret param can stand in a tag
+    return dict(tags)
+
+
+def _with_legal_keys(labels: Mapping[str, T], dialect: Dialect) -> dict[str, T]:
+    return {legal_key: labels[key] for key, legal_key in _legal_keys(labels, dialect).items()}
 
 
 def _legal_keys(settings: Mapping[str, object], dialect: Dialect) -> dict[str, str]:

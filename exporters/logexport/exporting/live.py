@@ -13,13 +13,14 @@ from typing import NamedTuple
 from logexport.backends.protocol import LiveLog, LiveRun, Plan
 from logexport.errors import SourceError
 from logexport.exporting.destination import Destination
+from logexport.exporting.result import Result
 from logexport.formats.objects import read_live_log
 from logexport.merging import arguments
 from logexport.merging.activity import status_of
 from logexport.merging.index import Index, thinned
 from logexport.merging.runs import Loader
 from logexport.merging.sameness import is_finished, relate
-from logexport.model import NO_POINTS, Run, Series, Trace, own_name
+from logexport.model import NO_POINTS, Run, Series, Trace, listing, own_name
 from logexport.normalize.keys import INTERIM, LAST_LOSS, is_measured
 from logexport.normalize.rounding import alike, neighbourhoods
 from logexport.options import make_options
@@ -40,7 +41,22 @@ def plan_of(run: Run, key: str) -> Plan:
     return Plan(key, neighbourhoods(last[0])[-1] if last else None, known)
 
 
-def keep_up(lives: list[Trace], run: Run) -> bool:
+def already_live(run: Run, live_runs: LiveRuns, notes: list[str]) -> Result | None:
+    """The result for a run that has no export, and needs none. Otherwise it may add a note."""
+    if not (lives := live_runs.of(run)):
+        return None
+    whole = next(([live] for live in lives if _keep_up([live.trace], run)), lives)
+    if not _keep_up([live.trace for live in whole], run):
+        names = listing(list(dict.fromkeys(f"'{live.name}'" for live in lives)))
+        notes.append(f"what was logged live as {names} is only a part, so this goes beside it")
+        return None
+    name, location, trace = max(whole, key=lambda live: live.trace.points)
+    parts = f", in {len(whole)} runs" if len(whole) > 1 else ""
+    note = f"the Trainer logged '{run.name}' there live{parts}, so it is not exported"
+    return Result(name, run.source, "unchanged", trace.points, location, [note])
+
+
+def _keep_up(lives: list[Trace], run: Run) -> bool:
     """A callback begins a new run at each resume. While training goes on, it is a little behind."""
     source, reached = run.trace, max(live.progress.last_step for live in lives)
     recent = _losses(source).steps[-_POINTS_BEHIND:]

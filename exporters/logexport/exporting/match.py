@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import NamedTuple
 
 from logexport.backends.protocol import Stored
+from logexport.exporting.losses import goes_further
 from logexport.merging.combine import combine
 from logexport.merging.sameness import Fit, relate
 from logexport.model import NO_STEP, Trace
@@ -15,6 +16,10 @@ class Match(NamedTuple):
     held: Trace
     fit: Fit  # of the source, first, and what is held
     is_proven: bool  # by a digest, so the held curves are the source's own, and were not read
+
+    def goes_further_than(self, source: Trace) -> bool:
+        """Whether the export has results that the source lacks, and that were not abandoned."""
+        return goes_further(self.held, self.held.progress, source)
 
     def combined_with(self, source: Trace) -> Trace:
         held = self.held

@@ -6,43 +6,48 @@ from typing import NamedTuple
 
 from logexport.backends.protocol import Stored
 from logexport.errors import ExportError
-from logexport.exporting.catalog import Catalog
-from logexport.exporting.choice import Choice
-from logexport.exporting.destination import Destination
+from logexport.exporting.guard import Guard, RefusedError
 from logexport.exporting.result import Result
 from logexport.model import Run, listing
 
 
 class Removal(NamedTuple):
     result: Result
-    exports: list[Stored]
+    exports: list[Stored]  # the run's own comes last, so that a removal can be taken up again
+    guard: Guard
 
-    def carried_out(self, destination: Destination) -> Result:
+    def carried_out(self) -> Result:
         try:
             for stored in self.exports:
-                destination.remove(stored)
+                self.guard.remove(stored)
         except ExportError as error:
             return Result.failure(self.result.name, self.result.source, str(error))
         return self.result
 
 
-def plan_removal(
-    run: Run, choice: Choice, is_taken: bool, catalog: Catalog, destination: Destination
-) -> Result | Removal:
-    if not choice.match or is_taken:
-        cause = "another source has the same export" if is_taken else "it has no export there"
-        note = choice.note if choice.is_ambiguous else f"nothing to remove: {cause}"
-        return Result(run.name, run.source, "unchanged", 0, None, [note])
-    stored = choice.match.stored
+def nothing_to_remove(run: Run, cause: str) -> Result:
+    return Result(run.name, run.source, "unchanged", 0, None, [f"nothing to remove: {cause}"])
+
+
+def plan_removal(run: Run, stored: Stored, copies: list[Stored], guard: Guard) -> Result | Removal:
+    """`copies` are further exports of the same training."""
     if stored.frozen:
         raise ExportError(f"'{stored.name}' is already synced; remove it without --offline")
-    copies = [match.stored for match in choice.duplicates]
-    notes = [f"its copy '{copy.name}' goes too" for copy in copies]
-    if additions := destination.additions(stored):
-        notes.append(f"others had added to it: {listing(additions)}")
-    # The run itself goes last, so that an interrupted removal can be completed.
-    exports = [*catalog.left_by_replace(stored), *copies, stored]
+    try:
+        attached = guard.check_removal(stored)
+    except RefusedError as refusal:
+        return nothing_to_remove(run, f"'{stored.name}' stays, since it {refusal}")
+    notes, exports = [], []
+    for copy in copies:
+        try:
+            attached += guard.check_removal(copy)
+        except RefusedError as refusal:
+            notes.append(f"its copy '{copy.name}' stays, since it {refusal}")
+        else:
+            notes.append(f"its copy '{copy.name}' goes too")
+            exports.append(copy)
+    if attached:
+        notes.append(f"others had added to it: {listing(attached)}")
     points = stored.mark.exported_points
-    return Removal(
-        Result(stored.name, run.source, "removed", points, stored.location, notes), exports
-    )
+    result = Result(stored.name, run.source, "removed", points, stored.location, notes)
+    return Removal(result, [*exports, stored], guard)

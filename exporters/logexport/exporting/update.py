@@ -9,7 +9,7 @@ from logexport.backends.mark import Mark
 from logexport.backends.protocol import Stored, Update
 from logexport.exporting import account, timing
 from logexport.exporting.account import Provenance
-from logexport.exporting.labels import kept_tags, missing_labels
+from logexport.exporting.labels import Labels, missing_labels, tags_named_as_facts
 from logexport.exporting.match import Match
 from logexport.exporting.naming import exported_finals, exported_series
 from logexport.merging.activity import status_of
@@ -56,6 +56,7 @@ class Planner(NamedTuple):
     names: Names
     options: Options
     dialect: Dialect
+    inherited: list[Stored]  # the runs whose params and tags it has, or will be given
 
     @property
     def exported_points(self) -> int:
@@ -69,12 +70,9 @@ class Planner(NamedTuple):
         mark = self._mark(key, times, self._traced(kept), provenance, earlier)._replace(
             name=name, replaces=[old.reference for old in replaces]
         )
-        params, tags = missing_labels(
-            self.run, self.options, self.dialect, earlier, self._leads(kept)
-        )
+        params, tags = self._labels(kept)
         if earlier:
             mark = mark._replace(name=earlier.mark.name, run_name=earlier.mark.run_name)
-            params, tags = earlier.params | params, kept_tags(earlier, self.dialect) | tags
         return self._update(name, mark)._replace(
             replaces=replaces,
             curves=timing.timed_curves(self.whole, self.names, clock, times),
@@ -83,7 +81,7 @@ class Planner(NamedTuple):
             tags=tags,
         )
 
-    def extension(self, match: Match) -> Update | None:
+    def extension(self, match: Match, replaces: list[Stored]) -> Update | None:
         """None if there is nothing to add."""
         earlier, held, whole = match.stored, match.held, self.whole
         old, clock = earlier.mark, Clock(whole)
@@ -100,12 +98,11 @@ class Planner(NamedTuple):
         is_longer = grows if earlier.complete else self.exported_points > old.exported_points
         times = timing.later_times(whole, clock, self.options, earlier, is_longer)
         curves = timing.timed_curves(whole, self.names, clock, times, held)
-        params, tags = missing_labels(
-            self.run, self.options, self.dialect, earlier, self._leads(match)
-        )
+        params, tags = self._labels(match)
         if earlier.complete:
             has_news = self._status(earlier) != old.training or facts_of(whole) != facts_of(held)
             has_news |= whole.progress.steps != held.progress.steps
+            has_news |= bool(replaces) or whole.progress.safe_step > held.progress.safe_step
         else:  # only a source that has all that was meant to arrive can complete it
             has_news = self.exported_points >= old.exported_points
         if not (curves or finals or has_news):
@@ -124,11 +121,20 @@ class Planner(NamedTuple):
                 progress=traced.progress._replace(timed_step=held.progress.timed_step)
             )
         mark = self._mark(old.key, times, traced, provenance, earlier)._replace(
-            name=old.name, run_name=old.run_name, replaces=old.replaces
+            name=old.name, run_name=old.run_name, replaces=[s.reference for s in replaces]
         )
         return self._update(earlier.name, mark)._replace(
-            earlier=earlier, curves=curves, finals=finals, params=params, tags=tags
+            earlier=earlier,
+            replaces=replaces,
+            curves=curves,
+            finals=finals,
+            params=params,
+            tags=tags,
         )
+
+    def _labels(self, match: Match | None) -> Labels:
+        held = Labels.of(self.inherited)
+        return missing_labels(self.run, self.options, self.dialect, held, self._leads(match))
 
     def _status(self, earlier: Stored | None) -> str:
         return status_of(self.run, self.whole, bool(earlier and earlier.mark.training == "running"))
@@ -182,12 +188,13 @@ class Planner(NamedTuple):
             training=self._status(earlier),
             replaces=[],
             names=self.names,
-            account=account.encode(trace, provenance),
+            account=account.encode(trace, provenance)
+            | {"own_tags": tags_named_as_facts(self.options, self.inherited)},
             **times._asdict(),
         )
 
     def _update(self, name: str, mark: Mark) -> Update:
-        facts = {k: v for k, v in facts_of(self.whole).items() if k not in self.options.tags}
+        facts = {k: v for k, v in facts_of(self.whole).items() if k not in mark.account["own_tags"]}
         facts |= {"logexport.clock": mark.clock, "logexport.training": mark.training}
         facts |= {"logexport.source": shown_folder(self.run)} if self.run.folder else {}
         series = exported_series(self.whole, self.names)

@@ -34,7 +34,7 @@ class Watch:
         self._destination = connect()  # it asks nothing until it is used
         self._stopped = threading.Event()
         self._memory = Memory()
-        self._written = Written(set(), {})
+        self._written: Written = {}
         self._said: dict[object, set[str]] = {}
 
     def __enter__(self) -> Self:
@@ -82,7 +82,7 @@ class Watch:
                 told.append(news)
                 self._observer.result(news)
         if not self._memory.running:
-            self._written.running.clear()
+            self._written.clear()
         vanished = [printable(f"{folder} has vanished") for folder in changes.vanished]
         return Report(told, self._unsaid("notes", report.notes) + vanished)
 

@@ -100,6 +100,7 @@ def _abandoned_after(trace: Trace, step: int) -> Trace:
             ended=False,
             saved_step=min(progress.saved_step, step),
             timed_step=min(progress.timed_step, step),
+            finished_step=min(_finished_step(progress), step),
             resumes=tuple(resume for resume in progress.resumes if resume < step),
         ),
         timing=timing._replace(
@@ -181,7 +182,13 @@ def _progress(lead: Trace, rest: Trace) -> Progress:
         is_open_ended=all(p.is_open_ended or not p.ended for p in (main, other))
         and (main.is_open_ended or (at_one_step and other.is_open_ended)),
         steps=surest if at_one_step else main.steps,
+        log_interval=main.log_interval or other.log_interval,
+        finished_step=max(map(_finished_step, (main, other))),
     )
+
+
+def _finished_step(progress: Progress) -> int:
+    return progress.last_step if progress.training == "finished" else progress.finished_step
 
 
 def _identity(main: Identity, other: Identity) -> Identity:

@@ -2,9 +2,19 @@
 
 from __future__ import annotations
 
+import math
 import posixpath
 
-from logexport.model import CARD, NO_STEP, SUMMARY_KEYS, Settings, Trace, short_digest
+from logexport.model import (
+    CARD,
+    NO_POINTS,
+    NO_STEP,
+    SUMMARY_KEYS,
+    Progress,
+    Settings,
+    Trace,
+    short_digest,
+)
 from logexport.normalize.values import to_number
 from logexport.sources import layout
 
@@ -31,11 +41,55 @@ def with_resume(trace: Trace, place: str | None) -> Trace:
         identity = identity._replace(launches=frozenset())
         trace = trace._replace(timing=trace.timing._replace(began=None))
     progress = progress._replace(
-        begins_after=begins_after, resumes=tuple(sorted({*progress.resumes, *resumes}))
+        begins_after=begins_after,
+        resumes=tuple(sorted({*progress.resumes, *resumes})),
+        save_interval=save_interval(trace, given),
+        log_interval=_log_interval(trace, given),
     )
     return trace._replace(
         progress=progress, identity=identity, finals=without_idle_summary(trace.finals)
     )
+
+
+def is_last_checkpoint(run: Progress, resume: int, launch: Trace) -> bool:
+    """Whether a launch that logs after the step `resume` began at the run's last checkpoint.
+
+    That is the last one known to be saved, or a later one that was due before the run stopped.
+    """
+    reach = launch.progress.log_interval or run.log_interval or 1
+    known = max(run.safe_step, *run.resumes, NO_STEP)
+    checkpoints = [known]
+    if interval := run.save_interval:
+        # A job can die while it saves, and can save after the last line that it logged.
+        first = (run.last_step - 1) // interval * interval
+        due = range(first, run.last_step + (run.log_interval or 1) + 1, interval)
+        checkpoints += [step for step in due if step > known]
+    return any(step > 0 and resume - reach < step <= resume for step in checkpoints)
+
+
+def save_interval(trace: Trace, given: Settings) -> int:
+    """The steps between two checkpoints, or 0 if none are due or nothing tells."""
+    strategy = given.get("save_strategy", "steps")
+    if strategy == "epoch":
+        steps, epochs = trace.curves.get("epoch", NO_POINTS)
+        return _whole(steps[-1] / epochs[-1]) if steps and epochs[-1] > 0 else 0
+    if strategy != "steps":
+        return 0
+    interval = to_number(given.get("save_steps")) or 0
+    if 0 < interval < 1:  # a share of the whole training
+        interval = -(-interval * (trace.progress.planned_steps or 0) // 1)
+    return trace.progress.save_interval or _whole(interval)
+
+
+def _log_interval(trace: Trace, given: Settings) -> int:
+    steps = trace.curves.get("loss", NO_POINTS).steps
+    if len(steps) > 1:
+        return steps[-1] - steps[-2]
+    return trace.progress.log_interval or _whole(to_number(given.get("logging_steps")) or 0)
+
+
+def _whole(steps: float) -> int:
+    return round(steps) if 1 <= steps < math.inf else 0
 
 
 def without_idle_summary(finals: dict[str, float]) -> dict[str, float]:

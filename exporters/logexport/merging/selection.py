@@ -5,7 +5,6 @@ from __future__ import annotations
 import re
 from collections import Counter, defaultdict
 from collections.abc import Mapping
-from contextlib import suppress
 from functools import cache
 
 from logexport.conditions import Lookup, fields_in, fill
@@ -51,12 +50,10 @@ class Selection:
         return bool(skipping)
 
     def admits(self, run: Run) -> bool:
-        """A run that lacks a field meets no condition on it."""
-        lookup, met = self._lookup(run), 0
-        for condition in self._options.where:
-            with suppress(KeyError):
-                met += condition.holds(lookup(condition.field))
-        return met == len(self._options.where)
+        lookup = self._lookup(run)
+        # Each is tried, so that it is known which fields some run has.
+        met = [condition.is_met_by(lookup) for condition in self._options.where]
+        return all(met)
 
     def named(self, run: Run, prefix: str) -> Run:
         """`prefix` tells the run from others of this export. More of its parents may follow."""

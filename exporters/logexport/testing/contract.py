@@ -7,12 +7,13 @@ import math
 import shutil
 from pathlib import Path
 
+from logexport.testing.keep import KeepContract
 from logexport.testing.logs import curves_of, save_state, summary, training
 from logexport.testing.once import OnceContract
 from logexport.testing.tracker import FINALS, HeldRun, Tracker, held_curves, send, statuses
 
 
-class ExporterContract(OnceContract):
+class ExporterContract(KeepContract, OnceContract):
     def test_a_new_run_arrives_whole(self, tracker: Tracker, tmp_path: Path) -> None:
         out = save_state(tmp_path / "sft", training(12) + summary(12), max_steps=12)
         [result] = send(tracker, out, params={"data": "v2"}, verify=True)

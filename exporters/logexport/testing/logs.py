@@ -69,6 +69,24 @@ def save_lines(folder: Path, records: Records, total_steps: int) -> Path:
     return path
 
 
+def save_notebook(path: Path, records: Records, total_steps: int) -> Path:
+    """Writes a notebook with the Trainer's table of losses, as it is while training goes on."""
+    last = records[-1]["step"]
+    rows = (
+        f"<tr><td>{r['step']}</td><td>{r['loss']:.6f}</td></tr>" for r in records if "loss" in r
+    )
+    html = (
+        f"<div><progress value='{last}' max='{total_steps}'></progress>"
+        f"[{last}/{total_steps} 00:10 < 00:10, 1.00 it/s, Epoch 1/2]</div>"
+        '<table border="1" class="dataframe"><thead><tr><th>Step</th><th>Training Loss</th></tr>'
+        f"</thead><tbody>{''.join(rows)}</tbody></table>"
+    )
+    output = {"output_type": "display_data", "data": {"text/html": html}}
+    cell = {"cell_type": "code", "source": "trainer.train()", "outputs": [output]}
+    path.write_text(json.dumps({"cells": [cell], "nbformat": 4}))
+    return path
+
+
 def save_arguments(folder: Path, **arguments: object) -> Path:
     folder.mkdir(parents=True, exist_ok=True)
     (folder / "args.json").write_text(json.dumps(arguments))
@@ -80,3 +98,7 @@ def curves_of(records: Records) -> dict[str, list[tuple[int, float]]]:
     names = {"loss": "train/loss", "epoch": "train/epoch", "eval_loss": "eval/loss"}
     points = {name: {r["step"]: r[key] for r in records if key in r} for key, name in names.items()}
     return {name: list(by_step.items()) for name, by_step in points.items() if by_step}
+
+
+# A training that was resumed from step 6, and went on with other values.
+RESUMED = training(6) + training(18, seed=1, after=6)

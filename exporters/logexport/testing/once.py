@@ -9,6 +9,7 @@ import pytest
 
 from logexport.testing.logs import (
     LAUNCH,
+    RESUMED,
     curves_of,
     save_arguments,
     save_events,
@@ -18,8 +19,6 @@ from logexport.testing.logs import (
     training,
 )
 from logexport.testing.tracker import FINALS, HeldRun, Tracker, held_curves, send, statuses
-
-RESUMED = training(6) + training(18, seed=1, after=6)
 
 
 class OnceContract:
@@ -64,8 +63,8 @@ class OnceContract:
 
     @pytest.mark.parametrize("order", [1, -1], ids=["attempt first", "resume first"])
     def test_two_launches_make_one_run(self, tracker: Tracker, tmp_path: Path, order: int) -> None:
-        attempt = save_events(tmp_path / "sft", training(10), max_steps=18)
-        resume = save_events(tmp_path / "sft", RESUMED[4:], began=LAUNCH + 60, max_steps=18)
+        attempt = save_events(tmp_path / "sft", training(10), max_steps=18, save_steps=6)
+        resume = save_events(tmp_path / "sft", RESUMED[4:], LAUNCH + 60, max_steps=18, save_steps=6)
         results = [statuses(tracker, file, verify=True) for file in [attempt, resume][::order]]
         assert results == [["created"], ["replaced"]]
         assert held_curves(tracker) == {"sft": curves_of(RESUMED)}

@@ -16,10 +16,9 @@ from typing import Any, TypeVar
 from mlflow import MlflowClient
 from mlflow.entities import Metric, Param, RunStatus, RunTag
 from mlflow.exceptions import MlflowException
-from mlflow.store.artifact.artifact_repository_registry import get_artifact_repository
-from mlflow.store.artifact.mlflow_artifacts_repo import MlflowArtifactsRepository
 
 from logexport.backends.mlflow import databricks
+from logexport.backends.mlflow.attachments import attachments_of
 from logexport.backends.mlflow.failures import SilenceError, judge
 from logexport.backends.mlflow.hosts import limits_of, runs_page, scheme
 from logexport.backends.mlflow.store import (
@@ -143,13 +142,8 @@ class ClientStore:
         ordered = sorted(points, key=attrgetter("step", "timestamp"))
         return points_of([(point.step, point.value, point.timestamp) for point in ordered])
 
-    def has_artifacts(self, run_id: str) -> bool:
-        root = self._ask(partial(self._client.get_run, run_id)).info.artifact_uri
-        if scheme(root) != "mlflow-artifacts" or scheme(self._uri) not in ("http", "https"):
-            return bool(self._ask(partial(self._client.list_artifacts, run_id)))
-        # MLflow 2 would ask the global tracking URI for these, and not the client's.
-        served = get_artifact_repository(MlflowArtifactsRepository.resolve_uri(root, self._uri))
-        return bool(self._ask(served.list_artifacts))
+    def attachments(self, run_id: str) -> list[str]:
+        return attachments_of(self._client, self._uri, run_id, self._ask)
 
     def delete_run(self, run_id: str) -> None:
         self._ask(partial(self._client.delete_run, run_id))
@@ -227,6 +221,8 @@ def _metrics(curves: Curves) -> Iterator[Metric]:
 
 
 def _row(run: Any) -> RunRow:
+    info, data = run.info, run.data
+    is_deleted = info.lifecycle_stage == "deleted"
     return RunRow(
-        run.info.run_id, run.info.run_name or "", run.data.params, run.data.tags, run.data.metrics
+        info.run_id, info.run_name or "", data.params, data.tags, data.metrics, is_deleted
     )

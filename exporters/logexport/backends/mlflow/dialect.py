@@ -19,7 +19,7 @@ def _legal_name(name: str) -> str:
 
 DIALECT = Dialect(
     legal_name=_legal_name,
-    reserved=frozenset({"mlflow.runName"}),
+    reserved=frozenset({"mlflow.runName", "mlflow.source.name"}),
     native_name=str,
     native_final_name=str,
     stored_values=clamped,

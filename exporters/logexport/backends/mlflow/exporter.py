@@ -50,12 +50,17 @@ class MlflowExporter:
     def find_all(self) -> list[Stored]:
         return self.find(None)
 
+    def find_again(self, stored: Stored) -> list[Stored]:
+        store, _ = self._writable()
+        row = store.get_run(stored.id)
+        return [] if row.is_deleted else [self._stored(row)]
+
     def additions(self, stored: Stored) -> list[str]:
         store, _ = self._writable()
         row, names = store.get_run(stored.id), stored.mark.names
         metrics = sorted(row.latest.keys() - {*names.curves.values(), *names.finals.values()})
-        notes = ["notes"] * bool(row.tags.get("mlflow.note.content"))
-        return metrics + notes + ["artifacts"] * store.has_artifacts(stored.id)
+        notes = ["notes"] if row.tags.get("mlflow.note.content") else []
+        return metrics + notes + store.attachments(stored.id)
 
     def find_live(self) -> list[LiveRun]:
         opened = self._open(create=False)

@@ -36,7 +36,7 @@ def judge(uri: str, error: Exception) -> Verdict:
         return Verdict(
             DestinationError(f"cannot reach {uri} ({causes[-1]}); {advice}"), retry_for=0.2
         )
-    status = _status_of_response(causes) or error.get_http_status_code()
+    status = status_of(error)
     reason = (
         message.rpartition("Response body: ")[2].strip("'").removeprefix("INTERNAL_ERROR: ")[:300]
     )
@@ -52,6 +52,10 @@ def judge(uri: str, error: Exception) -> Verdict:
     is_passing = status >= 500 or status == 408 or error.error_code == "RESOURCE_ALREADY_EXISTS"
     refusal = ExportError(f"MLflow answered {status}: {reason}")
     return Verdict(refusal, 0.3 * is_passing, is_rate_limit=status == TOO_MANY_REQUESTS)
+
+
+def status_of(error: MlflowException) -> int:
+    return int(_status_of_response(causes_of(error)) or error.get_http_status_code())
 
 
 def _status_of_response(causes: list[BaseException]) -> int | None:

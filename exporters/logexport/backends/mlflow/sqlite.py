@@ -16,6 +16,7 @@ from urllib.parse import quote, unquote, urlsplit
 from logexport.backends.mlflow.store import (
     EXPERIMENT_TAGS,
     KEY_TAG,
+    PARENT_TAG,
     Experiment,
     RunRow,
     clamped,
@@ -41,6 +42,20 @@ _SHAPE = {
     "end_time source_version lifecycle_stage artifact_uri experiment_id deleted_time",
 }
 _ACTIVE_IN_EXPERIMENT = "experiment_id = ? AND lifecycle_stage = 'active'"
+_CHILD_RUNS = (
+    "SELECT 1 FROM tags JOIN runs USING (run_uuid) "
+    "WHERE key = ? AND value = ? AND lifecycle_stage = 'active'"
+)
+_REFERRING_COLUMNS = (
+    "SELECT m.name, c.name FROM sqlite_master AS m, pragma_table_info(m.name) AS c "
+    "WHERE m.type = 'table' AND (c.name GLOB '*run_*id' "
+    "OR c.name IN ('source_id', 'destination_id') OR (c.name = 'value' AND c.type GLOB '*CHAR*'))"
+)
+_HELD_IN = {
+    ("inputs", "source_id"): "logged models",
+    ("trace_request_metadata", "value"): "traces",
+    ("entity_associations", "destination_id"): "traces",
+}
 _ROWS_A_STATEMENT = 250  # within the 999 variables of older SQLite builds
 _LONGEST_LOCK = 1.0  # seconds, without the commit
 _BUSY_POLL = 0.11  # a waiting SQLite looks every 0.1 s
@@ -178,14 +193,15 @@ class SqliteStore:
         )
 
     def get_run(self, run_id: str) -> RunRow:
-        [(name,)] = self._run("SELECT name FROM runs WHERE run_uuid = ?", run_id)
+        query = "SELECT name, lifecycle_stage FROM runs WHERE run_uuid = ?"
+        [(name, stage)] = self._run(query, run_id)
         params = self._run("SELECT key, value FROM params WHERE run_uuid = ?", run_id)
         tags = self._run("SELECT key, value FROM tags WHERE run_uuid = ?", run_id)
         latest = self._run(
             "SELECT key, value, is_nan FROM latest_metrics WHERE run_uuid = ?", run_id
         )
         values = {key: math.nan if is_nan else value for key, value, is_nan in latest}
-        return RunRow(run_id, name or "", dict(params), dict(tags), values)
+        return RunRow(run_id, name or "", dict(params), dict(tags), values, stage != "active")
 
     def history(self, run_id: str, name: str) -> Points:
         rows = self._run(
@@ -195,7 +211,18 @@ class SqliteStore:
         )
         return points_of([(step, math.nan if is_nan else v, at) for step, v, is_nan, at in rows])
 
-    def has_artifacts(self, run_id: str) -> bool:
+    def attachments(self, run_id: str) -> list[str]:
+        """Every other table is asked, so that what a later MLflow can attach is seen too."""
+        found = ["artifacts"] if self._has_artifacts(run_id) else []
+        if self._run(_CHILD_RUNS, PARENT_TAG, run_id):
+            found.append("child runs")
+        for table, column in self._run(_REFERRING_COLUMNS):
+            query = f"SELECT 1 FROM {_quoted(table)} WHERE {_quoted(column)} = ? LIMIT 1"
+            if table not in _SHAPE and self._run(query, run_id):
+                found.append(_HELD_IN.get((table, column), table.replace("_", " ")))
+        return list(dict.fromkeys(found))
+
+    def _has_artifacts(self, run_id: str) -> bool:
         """As far as this machine can see them."""
         [(uri,)] = self._run("SELECT artifact_uri FROM runs WHERE run_uuid = ?", run_id)
         path = (
@@ -260,6 +287,10 @@ class SqliteStore:
     def _run(self, query: str, *parameters: object) -> list[Any]:
         with _explained(self._path):
             return self._connection.execute(query, parameters).fetchall()
+
+
+def _quoted(name: str) -> str:
+    return '"' + name.replace('"', '""') + '"'
 
 
 def _connect(path: str) -> sqlite3.Connection:

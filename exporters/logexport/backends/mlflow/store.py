@@ -11,6 +11,7 @@ from logexport.backends.protocol import Curves, Points
 from logexport.errors import DestinationError
 
 KEY_TAG = "logexport.key"
+PARENT_TAG = "mlflow.parentRunId"
 # Without this, MLflow 3 opens an experiment on its pages for traces.
 EXPERIMENT_TAGS = {"mlflow.experimentKind": "custom_model_development"}
 _LARGEST = sys.float_info.max
@@ -27,6 +28,7 @@ class RunRow(NamedTuple):
     params: dict[str, str]
     tags: dict[str, str]
     latest: dict[str, float]
+    is_deleted: bool = False
 
 
 class Store(Protocol):
@@ -56,7 +58,8 @@ class Store(Protocol):
 
     def history(self, run_id: str, name: str) -> Points: ...
 
-    def has_artifacts(self, run_id: str) -> bool: ...
+    def attachments(self, run_id: str) -> list[str]:
+        """What refers to the run, beside its own params, tags and metrics."""
 
     def delete_run(self, run_id: str) -> None: ...
 

@@ -11,12 +11,19 @@ from collections.abc import Iterator
 from contextlib import suppress
 from functools import cached_property
 from itertools import islice
+from typing import Any
 
 from logexport.backends.files import LOCK_NAME, remove_empty_folders, safe_path, write_whole
 from logexport.backends.mark import Mark
 from logexport.backends.protocol import Points, Stored, Update
 from logexport.backends.tensorboard import events
-from logexport.backends.tensorboard.folders import Contents, EventFile, contents_of, event_files
+from logexport.backends.tensorboard.folders import (
+    Contents,
+    EventFile,
+    contents_of,
+    event_files,
+    lineage_of,
+)
 from logexport.backends.tensorboard.hparams import Columns
 from logexport.errors import ExportError, OptionError
 
@@ -55,7 +62,11 @@ class TensorBoardExporter:
 
     def find(self, key: str) -> list[Stored]:
         names = sorted(set(self._folders.get(key, ())))
-        return [stored for name in names for stored, _ in self._in_folder(name, key)]
+        found = (stored for name in names for stored, _ in self._in_folder(name, key))
+        return [stored for stored in found if not self._is_copy(stored)]
+
+    def find_again(self, stored: Stored) -> list[Stored]:
+        return [found for found, _ in self._in_folder(stored.name, stored.mark.key)]
 
     def find_all(self) -> list[Stored]:
         return [stored for key in list(self._folders) for stored in self.find(key)]
@@ -86,7 +97,7 @@ class TensorBoardExporter:
         )
         name = same_folder.name if same_folder else safe_path(update.name)
         folder = self._folder(name)
-        stored = update.applied(earlier.id if earlier else os.urandom(4).hex(), folder)
+        stored = update.applied(earlier.id if earlier else _new_id(update.replaces), folder)
         sequences = [file.sequence for file in event_files(folder)]
         # A running TensorBoard only reads on in files with later names.
         sequence = max(int(time.time()), max(sequences, default=0) + 1)
@@ -101,7 +112,7 @@ class TensorBoardExporter:
                 os.path.join(folder, first.name),
                 [events.file_version(start), events.hparams(start, self._columns.fitted(stored))],
             )
-        write_whole(os.path.join(folder, file.name), _events(update, stored, self._columns))
+        write_whole(os.path.join(folder, file.name), _events(update, stored, self._columns, name))
         return stored._replace(name=name)
 
     def read(self, stored: Stored) -> dict[str, Points]:
@@ -113,8 +124,10 @@ class TensorBoardExporter:
                 continue
             with open(os.path.join(stored.location, file.name), "rb") as stream:
                 for event in map(Event.FromString, events.read_records(stream)):
-                    step, date = event.step, event.wall_time
-                    for value in event.summary.value:
+                    step, date, numbers = event.step, event.wall_time, event.summary.value
+                    if numbers and not numbers[0].HasField("simple_value"):
+                        continue  # the hyper-parameters, the facts or the chart
+                    for value in numbers:
                         steps, values, times = series[value.tag]
                         steps.append(step)
                         values.append(value.simple_value)
@@ -139,6 +152,20 @@ class TensorBoardExporter:
     def close(self) -> None:
         """Nothing is kept open."""
 
+    def _is_copy(self, stored: Stored) -> bool:
+        """Whether the user copied this run's folder, and the original is still there.
+
+        A run that lies where it was written is an original. Where every folder of a lineage has
+        been renamed, the original is the one that was kept up longest, or else the oldest.
+        """
+        lineage = lineage_of(stored.id)
+        names = self._contents.folders_by_lineage[lineage]
+        if len(names) < 2:
+            return False
+        claims = {name: _claim(self._folder(name), name, lineage) for name in sorted(names)}
+        is_where_written = claims[stored.name][0]
+        return not is_where_written and stored.name != max(claims, key=claims.__getitem__)
+
     def _in_folder(self, name: str, key: str) -> list[tuple[Stored, list[str]]]:
         folder = self._folder(name)
         by_run: dict[str, list[EventFile]] = defaultdict(list)
@@ -151,6 +178,22 @@ class TensorBoardExporter:
         return os.path.join(self._logdir, *os.fsdecode(name.encode(errors=_BYTES)).split("/"))
 
 
+def _new_id(replaces: list[Stored]) -> str:
+    """A rewritten run keeps the start of its id, by which copies of the old one are known."""
+    return (lineage_of(replaces[0].id) if replaces else "") + os.urandom(4).hex()
+
+
+def _claim(folder: str, name: str, lineage: str) -> tuple[bool, int, float]:
+    """A folder's claim to be the original of a lineage. The greatest holds."""
+    files = [file for file in _files_with_points(folder) if lineage_of(file.run_id) == lineage]
+    if not files:
+        return False, -1, 0.0
+    path = os.path.join(folder, files[-1].name)
+    state = _state_in(path)
+    written_to = state.get("folder") or safe_path(Mark.decode(state["logexport"]).name)
+    return written_to == name, files[-1].sequence, -os.stat(path).st_ctime
+
+
 def _files_with_points(folder: str) -> list[EventFile]:
     return [
         file
@@ -159,14 +202,16 @@ def _files_with_points(folder: str) -> list[EventFile]:
     ]
 
 
-def _events(update: Update, stored: Stored, columns: Columns) -> Iterator[bytes | bytearray]:
+def _events(
+    update: Update, stored: Stored, columns: Columns, folder_name: str
+) -> Iterator[bytes | bytearray]:
     mark = update.mark
     state: dict[str, object] = {
         "logexport": mark.encode(),
         "params": stored.params,
         "tags": stored.tags,
     }
-    state |= {"finals": stored.finals, "retyped": columns.retyped(stored)}
+    state |= {"finals": stored.finals, "retyped": columns.retyped(stored), "folder": folder_name}
     yield events.file_version(mark.start)
     yield events.log_message(mark.start, json.dumps(state))
     if not update.earlier:
@@ -185,15 +230,18 @@ def _events(update: Update, stored: Stored, columns: Columns) -> Iterator[bytes 
 
 def _read_state(folder: str, name: str, files: list[EventFile]) -> tuple[Stored, list[str]]:
     """The run, and which of its params had to take their column's type."""
-    path = os.path.join(folder, files[-1].name)
+    state = _state_in(os.path.join(folder, files[-1].name))
+    mark = Mark.decode(state["logexport"])
+    labels = state["params"], state["tags"], state["finals"]
+    stored = Stored(files[-1].run_id, name, folder, mark, True, *labels)
+    return stored._replace(is_fragmented=len(files) >= _MOST_FILES), state.get("retyped", [])
+
+
+def _state_in(path: str) -> Any:
     with open(path, "rb") as stream:
         head = b"".join(islice(events.read_records(stream), 2))
     if _STATE_OPENING not in head:
         raise ExportError(
             f"{path} was rewritten by another program; delete its folder and export again"
         )
-    state = json.loads(head[head.index(_STATE_OPENING) :])
-    mark = Mark.decode(state["logexport"])
-    labels = state["params"], state["tags"], state["finals"]
-    stored = Stored(files[-1].run_id, name, folder, mark, True, *labels)
-    return stored._replace(is_fragmented=len(files) >= _MOST_FILES), state.get("retyped", [])
+    return json.loads(head[head.index(_STATE_OPENING) :])

@@ -30,6 +30,11 @@ class EventFile(NamedTuple):
         return None
 
 
+def lineage_of(run_id: str) -> str:
+    """What the ids of a run, of its rewrites and of copies of either have in common."""
+    return run_id[:8]
+
+
 def event_files(folder: str) -> list[EventFile]:
     """The folder's files that logexport wrote, in the order that TensorBoard reads them."""
     try:
@@ -40,20 +45,25 @@ def event_files(folder: str) -> list[EventFile]:
 
 class Contents(NamedTuple):
     folders_by_key: dict[str, list[str]]  # relative to the log folder
+    folders_by_lineage: dict[str, set[str]]
     other_files: list[str]  # event files that logexport did not write
 
 
 def contents_of(logdir: str) -> Contents:
     """Users move runs, so all folders are listed."""
-    found, others = defaultdict(list), []
+    found, lineages, others = defaultdict(list), defaultdict(set), []
     for top in [logdir, *_linked_folders(logdir)]:
         for folder, _, names in os.walk(top):
             name = folder[len(logdir) :].strip(os.sep).replace(os.sep, "/") or os.curdir
-            for key in {file.key for file in map(EventFile.parse, names) if file}:
-                found[key].append(os.fsencode(name).decode(errors="surrogateescape"))
+            name = os.fsencode(name).decode(errors="surrogateescape")
+            own = list(filter(None, map(EventFile.parse, names)))
+            for key in {file.key for file in own}:
+                found[key].append(name)
+            for file in own:
+                lineages[lineage_of(file.run_id)].add(name)
             foreign = (name for name in names if "tfevents" in name and OWN_FILES not in name)
             others += [os.path.join(folder, name) for name in foreign]
-    return Contents(found, others)
+    return Contents(found, lineages, others)
 
 
 def _linked_folders(logdir: str) -> list[str]:

@@ -78,6 +78,9 @@ class IsolatedExporter:
     def find_format_1(self) -> list[Stored]:
         return cast("list[Stored]", self._call("find_all", True))
 
+    def find_again(self, stored: Stored) -> list[Stored]:
+        return cast("list[Stored]", self._call("find_again", stored))
+
     def additions(self, stored: Stored) -> list[str]:
         return cast("list[str]", self._call("additions", stored))
 

@@ -46,17 +46,15 @@ class OfflineExporter:
         return folders
 
     def find(self, key: str) -> list[Stored]:
-        found = []
-        for folder in self._existing(key):
-            run, summary = run_file.opening_and_summary(_file_of(folder))
-            if (run.project, run.entity) == (self._target.project, self._target.entity or ""):
-                config = records.values_of(run.config.update)
-                stored = records.stored_run(
-                    run.run_id, run.display_name, run.run_group, folder, config, summary
-                )
-                is_synced = os.path.exists(f"{_file_of(folder)}.synced")
-                found.append(stored._replace(frozen=_SYNCED if is_synced else ""))
-        return found
+        return [stored for folder in self._existing(key) for stored in self._in_folder(folder)]
+
+    def find_again(self, stored: Stored) -> list[Stored]:
+        is_there = os.path.exists(_file_of(stored.location))
+        return self._in_folder(stored.location) if is_there else []
+
+    def additions(self, stored: Stored) -> list[str]:
+        own = os.path.basename(_file_of(stored.location))
+        return sorted(set(os.listdir(stored.location)) - {own, f"{own}.synced"})
 
     def find_all(self) -> list[Stored]:
         keys = [part for part in self._folders if len(part) == _KEY.stop]
@@ -104,6 +102,18 @@ class OfflineExporter:
 
     def close(self) -> None:
         """Nothing is kept open."""
+
+    def _in_folder(self, folder: str) -> list[Stored]:
+        """The folder's run, if it is for this project."""
+        run, summary = run_file.opening_and_summary(_file_of(folder))
+        if (run.project, run.entity) != (self._target.project, self._target.entity or ""):
+            return []
+        config = records.values_of(run.config.update)
+        stored = records.stored_run(
+            run.run_id, run.display_name, run.run_group, folder, config, summary
+        )
+        is_synced = os.path.exists(f"{_file_of(folder)}.synced")
+        return [stored._replace(frozen=_SYNCED if is_synced else "")]
 
     def _content(self, update: Update, run_id: str) -> Iterator[bytes]:
         """The whole run. Of an earlier file, the rows are kept and the rest is written anew."""

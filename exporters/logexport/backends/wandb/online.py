@@ -75,19 +75,23 @@ class OnlineExporter:
         found = self._search({_KEY_FIELD: wanted})
         return [_stored(run) for run in found if records.key_of(run.config)]
 
+    def find_again(self, stored: Stored) -> list[Stored]:
+        return [_stored(run) for run in self._service.runs([stored.id])]
+
     def additions(self, stored: Stored) -> list[str]:
         run, names = self._existing(stored), stored.mark.names
         own = {*names.curves.values(), *names.finals.values(), *DIALECT.reserved}
         metrics = sorted(
             key for key in run.summary.keys() - own if not key.startswith(("_", f"{CONFIG_KEY}."))
         )
-        return metrics + ["notes"] * bool(run.notes) + self._service.artifact_names(stored.id)
+        notes = ["notes"] if run.notes else []
+        return metrics + notes + self._service.attachments(stored.id)
 
     def write(self, update: Update) -> Stored:
+        former = list(self._service.runs([old.id for old in update.replaces]))
         if earlier := update.earlier:
             before = self._existing(earlier)
-            return self._upload(update, before.id, before, self._extent(before, earlier))
-        former = next(self._service.runs([old.id for old in update.replaces[:1]]), None)
+            return self._upload(update, before.id, [before, *former], self._extent(before, earlier))
         for run_id in _ids_for(update.name, update.mark.key):
             if self._is_free(run_id):
                 with suppress(DeletedIdError):
@@ -157,17 +161,15 @@ class OnlineExporter:
         self._own_ids.discard(run.id)
         raise ChangedError(f"something else is writing to '{earlier.name}'; export again later")
 
-    def _upload(
-        self, update: Update, run_id: str, former: RemoteRun | None, held: Extent
-    ) -> Stored:
-        """`former` is the run that is extended or replaced."""
-        group = (former and former.group) or self._target.group
+    def _upload(self, update: Update, run_id: str, former: list[RemoteRun], held: Extent) -> Stored:
+        """`former` has the run that is extended, if any, and then those that are replaced."""
+        group = next((run.group for run in former if run.group), self._target.group)
         target = Target(self._target.project, self._service.entity, group)
         added, last_row = rows.count_rows(update.curves, held.last_row)
         extent = Extent(held.rows + added, last_row, added)
         # A resumed sync replaces the summary and the tags, so what is there is sent again.
-        labels = former.tags if former else []
-        summary = former.summary if former and update.earlier else {}
+        labels = [label for run in former for label in run.tags]
+        summary = former[0].summary if update.earlier else {}
         history = rows.numbered(rows.rows_of(update.curves), held.last_row)
         content = chain(
             records.opening_records(update, run_id, target, extent, labels, bool(update.earlier)),

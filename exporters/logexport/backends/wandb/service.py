@@ -6,6 +6,7 @@ A listing can be out of date, so it only gives ids. What a run holds is asked by
 from __future__ import annotations
 
 import json
+import re
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from itertools import islice
@@ -25,8 +26,12 @@ _ROWS_A_PAGE = 5000
 _VIEWER = "viewer { entity username teams { edges { node { name } } } }"
 _RUN = """id name displayName state group notes tags
     config summaryMetrics historyLineCount historyKeys"""
-_ARTIFACTS = """outputArtifacts(first: 100) {
-    edges { node { artifactType { name } artifactSequence { name } } } }"""
+_ARTIFACTS = "edges { node { artifactType { name } artifactSequence { name } } }"
+_ATTACHED = f"""jobType sweepName files(first: 50) {{ edges {{ node {{ name }} }} }}
+    outputArtifacts(first: 50) {{ {_ARTIFACTS} }} inputArtifacts(first: 50) {{ {_ARTIFACTS} }}"""
+# What W&B makes by itself of any run. An artifact's manifest is listed among the files.
+_OWN_FILES = r"config\.yaml|wandb-(?:summary|metadata|history|events)\.jsonl?|artifact/\d+/.*"
+_OWN_ARTIFACTS = ("wandb-history", "wandb-events")
 _DELETE = "mutation DeleteRun($id: ID!) { deleteRun(input: {id: $id}) { clientMutationId } }"
 
 
@@ -78,15 +83,21 @@ class Service:
             nodes = self._ask_project([_by_id(run_id, _RUN) for run_id in some])
             yield from (self._remote_run(node) for node in nodes if node)
 
-    def artifact_names(self, run_id: str) -> list[str]:
-        """Without those that W&B makes by itself, such as a run's history."""
-        [run] = self._ask_project([_by_id(run_id, _ARTIFACTS)])
-        made = [edge["node"] for edge in run["outputArtifacts"]["edges"]] if run else []
-        return [
+    def attachments(self, run_id: str) -> list[str]:
+        """The run's files, artifacts, job type and sweep, none of which logexport writes."""
+        [run] = self._ask_project([_by_id(run_id, _ATTACHED)])
+        if not run:
+            return []
+        artifacts = _nodes(run["outputArtifacts"]) + _nodes(run["inputArtifacts"])
+        found = [
             node["artifactSequence"]["name"]
-            for node in made
-            if not node["artifactType"]["name"].startswith("wandb-")
+            for node in artifacts
+            if node["artifactType"]["name"] not in _OWN_ARTIFACTS
         ]
+        files = (node["name"] for node in _nodes(run["files"]))
+        found += [name for name in files if not re.fullmatch(_OWN_FILES, name)]
+        settings = {"a job type": run["jobType"], "a sweep": run["sweepName"]}
+        return found + [name for name, value in settings.items() if value]
 
     def history(self, run: RemoteRun, last_step: int) -> Iterator[dict[str, Any]]:
         # Pages are ranges of steps, so a run that logs rarely gets wider ones.
@@ -171,6 +182,10 @@ def _listing(wanted: Filter, cursor: str | None) -> str:
         f'first: {_IDS_A_PAGE}, order: "+created_at") '
         "{ edges { node { name } } pageInfo { endCursor hasNextPage } }"
     )
+
+
+def _nodes(connection: dict[str, Any] | None) -> list[dict[str, Any]]:
+    return [edge["node"] for edge in connection["edges"]] if connection else []
 
 
 def _by_id(run_id: str, fields: str) -> str:

@@ -1,0 +1,51 @@
+"""What an export tells the user about the runs that it found in the destination."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from logexport.backends.dialect import Dialect
+from logexport.backends.protocol import Stored
+from logexport.errors import ExportError
+from logexport.exporting.labels import CHANGED, changed_params
+from logexport.exporting.match import Match
+from logexport.model import Run, own_name
+from logexport.options import Options
+
+
+def on_what_stays(run: Run, match: Match, options: Options, dialect: Dialect) -> Iterator[str]:
+    """Notes on where an export keeps what it has, although the source or the options differ."""
+    earlier = match.stored
+    if options.run_name not in (None, earlier.mark.run_name) and earlier.name != run.name:
+        yield f"the run keeps its name '{earlier.name}'; --replace would change it"
+    elif own_name(run.name) not in earlier.name.partition("@")[0].split("/"):
+        yield f"the training of '{run.name}' is already there as '{earlier.name}'"
+    for key, value in changed_params(options, dialect, earlier).items():
+        yield (
+            f"the param '{key}' keeps its first value, {value}; the new one is the tag "
+            f"'{CHANGED}{key}', and --replace would change it"
+        )
+    if options.start_time is not None and abs(options.start_time - earlier.mark.start) > 0.001:
+        yield "the run keeps its start time; --replace would change it"
+    if match.fit.resume and not match.fit.resume.first_is_newer:
+        yield f"the destination has this run as resumed after step {match.fit.resume.step}"
+    elif not match.fit.resume and match.held.progress.last_step > run.trace.progress.last_step:
+        yield "the destination already goes further than this source"
+
+
+def kept_beside(stored: Stored, refusal: ExportError) -> str:
+    return f"'{stored.name}' may be this training too. It stays as it is, since it {refusal}"
+
+
+def also_there(stored: Stored) -> str:
+    return (
+        f"this training is also there as '{stored.name}' at {stored.location}, which can be deleted"
+    )
+
+
+def blocked(stored: Stored, cause: str, refusal: ExportError) -> ExportError:
+    """The failure of a run whose earlier export has to go, and may not."""
+    return ExportError(
+        f"'{stored.name}' {cause}, and must be written afresh. It stays as it is, since it "
+        f"{refusal}; --replace gives that up"
+    )
