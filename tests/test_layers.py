@@ -12,6 +12,7 @@ BASE = {
     "conditions",
     "markup",
     "errors",
+    "explanation",
     "limits",
     "model",
     "options",
@@ -25,8 +26,9 @@ MAY_IMPORT = {
     "normalize": set(),
     "backends": set(),
     "formats": {"sources", "normalize"},
-    "merging": {"sources", "normalize", "formats"},
-    "exporting": {"sources", "normalize", "formats", "merging", "backends"},
+    "matching": {"sources", "normalize"},
+    "merging": {"sources", "normalize", "formats", "matching"},
+    "exporting": {"sources", "normalize", "formats", "matching", "merging", "backends"},
 } | {name: set() for name in BASE}
 
 

@@ -8,7 +8,7 @@ from contextlib import suppress
 from typing import NamedTuple
 
 from logexport.conditions import as_number
-from logexport.merging.arguments import is_launch_detail
+from logexport.matching.arguments import is_launch_detail
 from logexport.merging.fields import Fields
 from logexport.model import Param
 

@@ -15,11 +15,16 @@ ClockKind = Literal["measured", "estimated", "unknown"]
 StepKind = Literal["logged", "derived", "estimated"]  # the surest first
 Training = Literal["finished", "unfinished", "unknown"]
 Status = Training | Literal["running"]
+# What an account is. "format 1" is an export in that stored format.
+Role = Literal["trace", "side file", "live", "export", "format 1"]
 
 NO_STEP = -1
+INTERIM = "interim/"  # before the keys of a summary that training went past
 # Kinds of trace that were written for people to read.
 CARD, PRINTED_HISTORY = "card", "printed history"
 PRINTED_KINDS = frozenset({"notebook", "console", CARD, PRINTED_HISTORY})
+EVENTS, EVALUATION = "events", "evaluation"  # the second is an event file with no training
+EVENT_KINDS = frozenset({EVENTS, EVALUATION})
 # What the Trainer's summary record has, and the fields of a state that move as a run grows.
 SUMMARY_KEYS = frozenset(
     {
@@ -30,6 +35,7 @@ SUMMARY_KEYS = frozenset(
         "total_flos",
     }
 )
+BRANCH_OF = "logexport.branch_of"  # the param that names a branch's parent
 FACTS = ("global_step", "best_metric", "best_global_step", "best_model_checkpoint")
 _EMPTY: Mapping[Any, Any] = MappingProxyType({})
 
@@ -74,6 +80,7 @@ class Progress(NamedTuple):
     steps: StepKind = "logged"
     log_interval: int = 0
     finished_step: int = NO_STEP  # where it had finished, before it was given more steps
+    was_followed: bool = False  # its log goes on with another training, so it runs no more
 
     @property
     def training(self) -> Training:
@@ -104,10 +111,25 @@ class Identity(NamedTuple):
     kinds: frozenset[str] = frozenset()
     places: frozenset[str] = frozenset()  # digests, as are the names
     own_names: frozenset[str] = frozenset()
-    arguments: frozenset[int] = frozenset()  # see `merging.arguments`
+    arguments: frozenset[int] = frozenset()  # see `matching.arguments`
     former_arguments: frozenset[int] = frozenset()  # those from before a resume
     has_full_arguments: bool = False
     launches: frozenset[tuple[str, int]] = frozenset()  # each start from step 0: file, attempt
+    role: Role = "trace"
+    run_names: frozenset[str] = frozenset()  # digests, with and without the `@...`
+    resumed_in: frozenset[str] = frozenset()  # the places of the checkpoints that it names
+    processes: frozenset[str] = frozenset()  # digests of the hosts and ids that wrote its events
+    has_rival: bool = False  # a launch like its last went on from that checkpoint at the same time
+    doubted_resumes: tuple[int, ...] = ()  # of an export: those that no saved state confirms
+
+    @property
+    def is_export(self) -> bool:
+        return self.role in ("export", "format 1")
+
+    @property
+    def event_files(self) -> set[str]:
+        """Those in which it began at step 0."""
+        return {file for file, attempt in self.launches if not attempt}
 
 
 class Timing(NamedTuple):
@@ -118,6 +140,7 @@ class Timing(NamedTuple):
     modified: float | None = None
     duration: float | None = None  # as a progress bar shows it
     last_logged: float | None = None  # the date of a logger's last line, read as local time
+    awaits_launch: bool = False  # in a watch: a fresh evaluation, whose process may yet train
 
 
 class Origin(NamedTuple):
@@ -128,6 +151,8 @@ class Origin(NamedTuple):
     suffix: str  # tells this run from others of that name
     source: str
     is_in_root: bool = False  # of its output folder
+    position: tuple[int, int] = (0, 0)  # of its group among all, and of its run in the group
+    is_lesser: bool = False  # it is no output folder with a state or a model of its own
 
 
 class FirstRecord(NamedTuple):
@@ -156,6 +181,9 @@ class Trace(NamedTuple):
     own_name: str = ""  # where its log names each of several runs
     is_supplement: bool = False  # it adds to a run, but makes none
     notes: tuple[str, ...] = ()
+    is_sample: bool = False  # its curves have only a few of their points
+    files: tuple[str, ...] = ()  # that it was read from
+    reasons: tuple[str, ...] = ()  # why each of them joined
 
     @property
     def points(self) -> int:
@@ -168,6 +196,40 @@ class Trace(NamedTuple):
     @property
     def has_every_loss(self) -> bool:
         return "loss" in self.curves and not self.progress.skips_losses
+
+    @property
+    def is_finished(self) -> bool:
+        return self.progress.training == "finished"
+
+    @property
+    def is_evaluation(self) -> bool:
+        """Whether it has only the results of an evaluation, and says nothing of a training."""
+        is_placed = not self.progress.is_open_ended and self.identity.role != "side file"
+        has_results = bool(self.finals) and "train_runtime" not in self.finals
+        return is_placed and has_results and not self.curves
+
+    @property
+    def span(self) -> tuple[int, int]:
+        """The first and the last step that has a point."""
+        steps = [series.steps for key, series in self.curves.items() if not key.startswith(INTERIM)]
+        if not steps:
+            return self.progress.last_step, self.progress.last_step
+        return min(own[0] for own in steps), max(own[-1] for own in steps)
+
+    @property
+    def began(self) -> float:
+        """When its first launch began, or the nearest to that which it shows."""
+        dates = self.timing.dates.get("loss", NO_POINTS).values
+        return self.timing.began or (dates[0] if dates else self.last_active)
+
+    @property
+    def last_active(self) -> float:
+        return self.timing.ended or self.timing.modified or 0.0
+
+    @property
+    def has_every_digit(self) -> bool:
+        """Whether some of it was read from JSON or a table, and not from events or printed text."""
+        return bool(self.identity.kinds - PRINTED_KINDS - EVENT_KINDS)
 
     def noting(self, *notes: str) -> Trace:
         return self._replace(notes=tuple(dict.fromkeys((*self.notes, *notes))))
@@ -184,6 +246,7 @@ class Run(NamedTuple):
     other_names: tuple[str, ...] = ()  # in case its name is taken
     is_watched: bool = False
     grew_at: float | None = None  # when a watch last saw it grow
+    kept_apart: tuple[str, ...] = ()  # why runs that are close to it are not it
 
 
 class Failure(NamedTuple):
@@ -195,6 +258,13 @@ class Failure(NamedTuple):
 def own_name(run_name: str) -> str:
     """The last part of a run's name, without the `@...` that tells siblings apart."""
     return run_name.rpartition("/")[2].partition("@")[0]
+
+
+def run_names(*names: str) -> frozenset[str]:
+    """The digests by which an account knows these names of runs."""
+    return frozenset(
+        short_digest(part) for name in names for part in (name, name.partition("@")[0])
+    )
 
 
 def prefixed(key: str) -> str:

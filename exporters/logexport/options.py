@@ -42,12 +42,13 @@ class Keywords(TypedDict, total=False):
     verify: bool | None
     replace: bool | None
     remove: bool | None
+    explain: bool | None
 
 
 _KINDS: dict[str, tuple[str, type | UnionType]] = {
     **dict.fromkeys(("run_name", "naming", "group"), ("text", str)),
     **dict.fromkeys(("include", "exclude", "skip", "where"), ("text or a list of it", Iterable)),
-    **dict.fromkeys(("dry_run", "verify", "replace", "remove"), ("True or False", int)),
+    **dict.fromkeys(("dry_run", "verify", "replace", "remove", "explain"), ("True or False", int)),
     **dict.fromkeys(("logging_steps", "eval_steps"), ("a whole number of steps", int)),
     "rename": ("a dict", Mapping),
     "params": ("a dict or TrainingArguments", Mapping),
@@ -74,6 +75,7 @@ class Options(NamedTuple):
     verify: bool
     replace: bool
     remove: bool
+    explain: bool
     also_include: tuple[tuple[str, ...], ...] = ()  # a name must match one in each of these too
 
     @property
@@ -151,6 +153,7 @@ def make_options(**keywords: Any) -> Options:
         verify=given.get("verify", False),
         replace=given.get("replace", False),
         remove=given.get("remove", False),
+        explain=given.get("explain", False),
     )
 
 

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 from logexport import markup
 from logexport.backends.dialect import Dialect
 from logexport.comparison import MAIN_PARAMS, OWN_COLUMNS, Row, differing_params
+from logexport.explanation import Explanation
 from logexport.exporting.naming import exported_finals, exported_series, name_metrics
 from logexport.formats.csv_table import RUN_COLUMN
 from logexport.merging.activity import status_of
@@ -51,6 +52,7 @@ class LoadedRun:
         self.duration = None if self.clock == "unknown" else clock.duration
         self.modified = trace.timing.modified
         self.training = status_of(run)
+        self.explanation = Explanation.of(run) if options.explain else None
         self.notes = [printable(note) for note in (*trace.notes, *naming_notes)]
 
     @property

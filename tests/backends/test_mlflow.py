@@ -35,6 +35,7 @@ def rows_of(database):
 
 def test_the_direct_route_writes_the_clients_rows(tmp_path, empty_database, monkeypatch):
     monkeypatch.chdir(empty_database.parent)
+    monkeypatch.setattr("time.time", lambda: 1.8e9)  # a mark says when it was first written
     odd = [{"step": 7, "nan": math.nan, "inf": -math.inf, "loss": 1e-300, "zero": -0.0}]
     stages = [training(6), training(6) + odd + summary(7), training(6) + odd + summary(7, 0.25)]
     databases = [

@@ -46,7 +46,7 @@ def test_version_and_completion():
     assert logexport.__version__ in command("--version").stdout
     env = {
         "_LOGEXPORT_COMPLETE": "bash_complete",
-        "COMP_WORDS": "logexport mlflow --exp",
+        "COMP_WORDS": "logexport mlflow --expe",
         "COMP_CWORD": "2",
     }
     assert command(env=env).stdout.strip() == "plain,--experiment"

@@ -62,7 +62,11 @@ def assert_recognised(tracker, released, sources):
 def own_samples():
     with_states = {p.relative_to(DATA).parts[:2] for p in DATA.rglob("trainer_state.json")}
     folders = sorted(DATA.joinpath(*parts) for parts in with_states)
-    return [folder for folder in folders if "other-file-names" not in str(folder)]
+    return [
+        folder
+        for folder in folders
+        if "other-file-names" not in str(folder) and "launches" not in folder.parts
+    ]
 
 
 def test_the_projects_samples_in_tensorboard(tensorboard, released):

@@ -147,7 +147,8 @@ def test_a_folder_of_attempts_has_a_run_for_each_training(tmp_path):
     ]
     (logs := tmp_path / "logs").mkdir()
     for number, (records, seed) in enumerate(launches):
-        shutil.move(save_events(tmp_path / "x", records, LAUNCH + 100 * number, seed=seed), logs)
+        began = LAUNCH + 100 * number
+        shutil.move(save_events(tmp_path / "x", records, began, seed=seed, save_steps=6), logs)
     runs = logexport.load(logs)
     assert [(run.name[:5], run.series["train/loss"].steps[-1]) for run in runs] == [
         ("logs", 18),

@@ -38,10 +38,10 @@ def test_a_checkpoint_from_before_a_longer_plan_adds_nothing(tensorboard, tmp_pa
 
 
 def test_a_folder_that_moved_between_two_launches(tensorboard, tmp_path):
-    save_events(tmp_path / "a", training(10), max_steps=12)
+    save_events(tmp_path / "a", training(10), max_steps=12, save_steps=6)
     assert statuses(tensorboard, tmp_path / "a") == ["created"]
     moved = shutil.move(tmp_path / "a", tmp_path / "b")
-    save_events(moved, RESUMED[4:] + summary(18), LAUNCH + 60, max_steps=18)
+    save_events(moved, RESUMED[4:] + summary(18), LAUNCH + 60, max_steps=18, save_steps=6)
     assert statuses(tensorboard, moved) == ["replaced"]
     assert [run.curves for run in tensorboard.runs()] == [curves_of(RESUMED)]
 

@@ -6,7 +6,7 @@ import shutil
 import pytest
 
 import logexport
-from logexport.merging import sameness
+from logexport.matching import pair
 from logexport.testing.logs import (
     LAUNCH,
     curves_of,
@@ -202,8 +202,8 @@ def test_a_file_that_vanishes_or_is_half_written_makes_no_second_run(tensorboard
 
 
 def test_runs_that_begin_alike_are_not_compared_with_each_other(tensorboard, tmp_path, monkeypatch):
-    comparisons, compare = [], sameness.compare
-    monkeypatch.setattr(sameness, "compare", lambda *pair: comparisons.append(1) or compare(*pair))
+    comparisons, compare = [], pair.compare
+    monkeypatch.setattr(pair, "compare", lambda *both: comparisons.append(1) or compare(*both))
     for steps, status in (12, "created"), (18, "extended"):
         for seed in range(1, 101):
             records = training(4) + training(steps, seed, after=4)

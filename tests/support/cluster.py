@@ -90,7 +90,7 @@ class Cluster:
         )
         self.trainings.append(training)
         self.story.append(repr(training))
-        self._grow(training, least=SAVE_STEPS if training.logs_to == "state" else 2)
+        self._grow(training, least=SAVE_STEPS if training.logs_to == "state" else 4)
 
     def _grow(self, training, least=2):
         goal = min(training.planned, training.step + least + self.draw.choice([0, 2, 4, 8]))

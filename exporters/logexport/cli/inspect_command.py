@@ -16,6 +16,7 @@ from logexport.cli.progress import ProgressBar
 from logexport.cli.report import print_errors, print_warnings
 from logexport.comparison import Row, order_by
 from logexport.errors import OptionError
+from logexport.explanation import Explanation
 from logexport.merging.runs import Position
 from logexport.model import Failure, Series
 from logexport.view import LoadedRun
@@ -102,6 +103,7 @@ def inspect(
             tables.show_run(runs[0], all_params)
         elif runs:
             tables.show_runs(runs, rows, sorted_by, all_params)
+        _print_explanations(runs, to_error=as_csv)
         print_warnings(found.notes)
         errors = [(failures[at].name, failures[at].error) for at in sorted(failures)]
         print_errors(errors, len(runs) + len(errors))
@@ -114,6 +116,13 @@ class _Seen(NamedTuple):
     description: Description
     row: Row
     curve: Series | None
+
+
+def _print_explanations(runs: list[Description], to_error: bool) -> None:
+    for run in runs:
+        if "explanation" in run:
+            lines = (f"    {line}" for line in Explanation(**run["explanation"]).lines())
+            echo("\n".join(["", run["name"], *lines]), err=to_error)
 
 
 def _in_order(seen: dict[Position, _Seen], sort: str | None) -> list[Position]:
@@ -148,6 +157,7 @@ def _describe(run: LoadedRun, is_detailed: bool) -> Description:
         "params": run.params if is_detailed else {},
         "facts": run.facts,
         "notes": run.notes,
+        **({"explanation": run.explanation._asdict()} if run.explanation else {}),
     }
 
 

@@ -95,6 +95,11 @@ def reading_parameters() -> list[click.Parameter]:
             )
             for name, what in (("--logging-steps", "losses"), ("--eval-steps", "evaluations"))
         ),
+        click.Option(
+            ["--explain"],
+            is_flag=True,
+            help="Say why files are one run or two, and which export each run is.",
+        ),
     ]
 
 

@@ -75,6 +75,11 @@ class Printer(Observer, logging.Handler):
 
     def result(self, result: Result) -> None:
         self.line(self.describe(result))
+        self.explain(result)
+
+    def explain(self, result: Result) -> None:
+        for line in result.explanation.lines() if result.explanation else ():
+            self.line(f"    {line}")
 
     def describe(self, result: Result) -> str:
         parts = [styled(f"{result.status:<9}", _COLOURS.get(result.status)), result.name]

@@ -27,6 +27,7 @@ class WatchPrinter(Printer):
             echo(json.dumps(result.as_json()))
         elif not result.error:
             self.line(f"{time.strftime('%H:%M:%S')}  {self.describe(result)}  ({result.training})")
+            self.explain(result)
 
     def passed(self, report: Report) -> None:
         self._bar.close()

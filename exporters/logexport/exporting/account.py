@@ -10,12 +10,14 @@ from typing import Any, NamedTuple
 
 from logexport.backends.protocol import Points, Stored
 from logexport.exporting.digests import digest
+from logexport.matching.sample import thinned
 from logexport.merging.assemble import facts_of
-from logexport.merging.index import sample
-from logexport.model import NO_POINTS, NO_STEP, Identity, Progress, Series, Timing, Trace
+from logexport.merging.resumes import save_interval
+from logexport.model import NO_POINTS, NO_STEP, Identity, Progress, Series, Timing, Trace, run_names
 from logexport.normalize.keys import BEST
 
-_MOST_LABELS = 32  # places, names and launches; a folder can be moved any number of times
+_LABELS = ("places", "own_names", "resumed_in", "processes")  # fields of an `Identity`
+_MOST_LABELS = 32  # of each kind; a folder can be moved any number of times
 
 
 class Provenance(NamedTuple):
@@ -41,23 +43,24 @@ class Provenance(NamedTuple):
 
 
 def encode(trace: Trace, provenance: Provenance) -> dict[str, Any]:
+    """The part of a mark by which later exports recognise this one."""
     identity = trace.identity
     return {
         "provenance": list(provenance),
-        "sample": {key: [[*s.steps], [*s.values]] for key, s in sample(trace).items()},
+        "sample": {key: [[*s.steps], [*s.values]] for key, s in thinned(trace).curves.items()},
         "progress": list(trace.progress),
         "facts": facts_of(trace),
+        "ended": trace.timing.ended,
         "kinds": sorted(identity.kinds),
         "titled": sorted(trace.titled),
-        "places": sorted(identity.places)[:_MOST_LABELS],
-        "own_names": sorted(identity.own_names)[:_MOST_LABELS],
+        **{name: sorted(getattr(identity, name))[:_MOST_LABELS] for name in _LABELS},
         # Only an event file's launch is known by a name that lasts, and by no path.
-        "launches": sorted(file for file, attempt in identity.launches if not attempt)[
-            :_MOST_LABELS
-        ],
+        "launches": sorted(identity.event_files)[:_MOST_LABELS],
         "arguments": _packed(identity.arguments),
         "former_arguments": _packed(identity.former_arguments - identity.arguments),
         "has_full_arguments": identity.has_full_arguments,
+        "has_rival": identity.has_rival,
+        "doubted_resumes": identity.doubted_resumes,
     }
 
 
@@ -65,69 +68,101 @@ def provenance_of(stored: Stored) -> Provenance:
     return Provenance(*stored.mark.account.get("provenance", ()))
 
 
+def created_at(stored: Stored) -> float:
+    """When the run was first exported. Formats 1 and 2 do not say, and count as the oldest."""
+    return float(stored.mark.account.get("created", 0.0))
+
+
 def stated_progress(stored: Stored) -> Progress:
     progress = Progress(*stored.mark.account["progress"])
-    return progress._replace(resumes=tuple(progress.resumes))
+    progress = progress._replace(resumes=tuple(progress.resumes))
+    if _is_format_2(stored):  # it knew the interval only from a state
+        interval = save_interval(Trace({}, {}, progress), stored.params)
+        return progress._replace(save_interval=interval)
+    return progress
 
 
 def sampled(stored: Stored) -> Trace:
     """What the mark alone says. The curves are only a sample."""
-    account = stored.mark.account
-    shift = provenance_of(stored).shift
-    dates = () if shift is None else (stored.mark.start - shift, stored.mark.end - shift)
+    account, mark, progress = stored.mark.account, stored.mark, stated_progress(stored)
+    timing = Timing(modified=mark.end)
+    if (shift := provenance_of(stored).shift) is not None:
+        ended = account.get("ended") or mark.end - shift
+        timing = timing._replace(began=mark.start - shift, ended=ended)
+    labels: dict[str, Any] = {name: frozenset(account.get(name, ())) for name in _LABELS}
     return Trace(
         curves={k: Series(array("q", s), array("d", v)) for k, (s, v) in account["sample"].items()},
         finals=held_finals(stored),
-        progress=stated_progress(stored),
+        progress=progress,
         identity=Identity(
             kinds=frozenset(account["kinds"]),
-            places=frozenset(account["places"]),
-            own_names=frozenset(account["own_names"]),
             arguments=_unpacked(account["arguments"]),
             former_arguments=_unpacked(account["former_arguments"]),
             has_full_arguments=account["has_full_arguments"],
             launches=frozenset((file, 0) for file in account["launches"]),
+            role="export",
+            run_names=run_names(mark.name),
+            has_rival=account.get("has_rival", False),
+            doubted_resumes=_doubted_resumes(stored, progress),
+            **labels,
         ),
-        timing=Timing({}, *dates)._replace(modified=stored.mark.end),
+        timing=timing,
         header=account["facts"],
         titled=frozenset(account["titled"]),
+        is_sample=True,
     )
 
 
 def with_points(described: Trace, stored: Stored, held: Mapping[str, Points]) -> Trace:
     """With the points that were read back. Of a metric that was filtered out, the sample stays."""
-    names, shift = stored.mark.names.curves, provenance_of(stored).shift
+    names = stored.mark.names.curves
     arrived = {key: held[name] for key, name in names.items() if name in held}
     curves = {key: Series(points.steps, points.values) for key, points in arrived.items()}
-    dates = {
-        key: Series(points.steps, array("d", [time - shift for time in points.times]))
-        for key, points in arrived.items()
-        if shift is not None and points.times
-    }
-    progress = described.progress
-    if not stored.complete:  # the mark says what was meant to arrive
-        reached = max((series.steps[-1] for series in curves.values()), default=NO_STEP)
-        progress = progress._replace(
-            last_step=reached,
-            ended=False,
-            saved_step=min(progress.saved_step, reached),
-            timed_step=min(progress.timed_step, reached),
-            finished_step=reached if progress.training == "finished" else progress.finished_step,
-        )
-    filtered = {
-        key: kept
-        for key, name in names.items()
-        if not name
-        and (kept := described.curves.get(key, NO_POINTS).through(progress.last_step)).steps
-    }
-    timing = described.timing._replace(dates=dates)
-    return described._replace(curves=curves | filtered, progress=progress, timing=timing)
+    progress = described.progress if stored.complete else _as_far_as(curves, described.progress)
+    for key in (key for key, name in names.items() if not name):
+        if (kept := described.curves.get(key, NO_POINTS).through(progress.last_step)).steps:
+            curves[key] = kept
+    timing = described.timing._replace(dates=_dates(arrived, provenance_of(stored).shift))
+    return described._replace(curves=curves, progress=progress, timing=timing, is_sample=False)
 
 
 def held_finals(stored: Stored) -> dict[str, float]:
     names = stored.mark.names.finals
     held = {key: stored.finals[name] for key, name in names.items() if name in stored.finals}
     return {key: value for key, value in held.items() if not key.startswith(BEST)}
+
+
+def _is_format_2(stored: Stored) -> bool:
+    return "doubted_resumes" not in stored.mark.account
+
+
+def _doubted_resumes(stored: Stored, progress: Progress) -> tuple[int, ...]:
+    """Format 2 was written by rules that could splice. A state saved since proves a resume."""
+    if _is_format_2(stored):
+        return tuple(step for step in progress.resumes if step >= progress.saved_step)
+    return tuple(stored.mark.account["doubted_resumes"])
+
+
+def _as_far_as(curves: Mapping[str, Series], meant: Progress) -> Progress:
+    """The progress of an export that was cut short. Its mark says what was meant to arrive."""
+    reached = max((series.steps[-1] for series in curves.values()), default=NO_STEP)
+    return meant._replace(
+        last_step=reached,
+        ended=False,
+        saved_step=min(meant.saved_step, reached),
+        timed_step=min(meant.timed_step, reached),
+        finished_step=reached if meant.training == "finished" else meant.finished_step,
+    )
+
+
+def _dates(arrived: Mapping[str, Points], shift: float | None) -> dict[str, Series]:
+    if shift is None:
+        return {}
+    return {
+        key: Series(points.steps, array("d", [time - shift for time in points.times]))
+        for key, points in arrived.items()
+        if points.times
+    }
 
 
 def _packed(numbers: frozenset[int]) -> str:

@@ -13,27 +13,35 @@ from typing import NamedTuple
 
 from logexport.backends.dialect import Dialect
 from logexport.errors import OUT_OF_MEMORY, ChangedError, ExportError, LoginError
-from logexport.exporting.catalog import Catalog, Written
+from logexport.explanation import Explanation
+from logexport.exporting.catalog import Catalog, Findings
 from logexport.exporting.choice import Choice, Claims
 from logexport.exporting.deliver import Delivery
 from logexport.exporting.destination import Destination
+from logexport.exporting.guard import Guard
 from logexport.exporting.live import already_live
 from logexport.exporting.pool import Pool
+from logexport.exporting.readings import Written
+from logexport.exporting.remarks import on_exports
 from logexport.exporting.removal import Removal, nothing_to_remove, plan_removal
 from logexport.exporting.result import Observer, Report, Result
+from logexport.matching.matcher import judge, parent_among
+from logexport.matching.sample import thinned
+from logexport.matching.verdict import Evidence
 from logexport.merging import runs
-from logexport.merging.index import thinned
-from logexport.merging.sameness import relate
-from logexport.model import Failure, Run, Trace
+from logexport.model import BRANCH_OF, Failure, Run, Trace
 from logexport.options import Options
 
 _RUNS_A_SURVEY = 100
+_TRIES = 3  # for a run that another program changes meanwhile
 
 
 class _Task:
     def __init__(self, entry: runs.Entry, run: Run, rivalled: frozenset[str] | None = None) -> None:
         self.entry, self.run = entry, run
         self.rivalled = rivalled  # the exports that it fits, once it has waited for its turn
+        self.reasons: list[str] = []  # why it is which run in the destination
+        self.delivery: Delivery | None = None
 
     @cached_property
     def sampled(self) -> Trace:
@@ -45,12 +53,22 @@ class _Task:
             self.run.name == other.run.name
             or not one.places.isdisjoint(another.places)
             or bool(self.rivalled and other.rivalled and self.rivalled & other.rivalled)
-            or any(relate(a.run.trace, b.sampled) for a, b in ((self, other), (other, self)))
+            or any(judge(a.run.trace, b.sampled).joins for a, b in ((self, other), (other, self)))
         )
 
 
+class _Claim(NamedTuple):
+    """Of the runs that have waited, the one with the greatest has the first turn."""
+
+    has_an_export: bool = False
+    can_replace_it: bool = False
+    evidence: Evidence = Evidence()
+    has_its_name: bool = False
+    last_step: int = 0
+
+
 class _Deferred(NamedTuple):
-    claim: tuple[object, ...]  # the greatest has the first turn
+    claim: _Claim
     exports: frozenset[str]
     name: str
     source: str
@@ -144,62 +162,91 @@ class Batch:
             kept = removal.result._replace(status="unchanged", notes=["it was not removed"])
             self._collect((position, removal.carried_out() if is_allowed else kept))
 
-    def _attempt(self, task: _Task, tries: int = 3) -> Outcome:
-        run, position = task.run, task.entry.position
-        delivery = Delivery(
-            run, task.entry.options, self._dialect, self._destination, self._catalog
-        )
+    def _attempt(self, task: _Task) -> Outcome:
+        outcome = self._try(task, _TRIES)
+        if task.delivery and task.delivery.used_patterns is not None:
+            self._used_patterns.update(task.delivery.used_patterns)
+            self._named_any = True
+        if self._options.explain and not isinstance(outcome, _Deferred):
+            outcome = outcome.explained(Explanation.of(task.run, task.reasons))
+        return task.entry.position, outcome
+
+    def _try(self, task: _Task, tries: int) -> Result | _Deferred | Removal:
+        run = task.run
         try:
             try:
-                return position, self._settle_or_defer(task, delivery)
+                return self._settle_or_defer(task)
             except LoginError as error:
                 if not self._options.dry_run:
                     raise
-                return position, delivery.unchecked(str(error))
+                return self._delivery(task).unchecked(str(error))
         except (ExportError, MemoryError) as error:
             if isinstance(error, ChangedError) and tries > 1:
-                return self._attempt(task, tries - 1)
+                return self._try(task, tries - 1)
             failure = Result.failure(run.name, run.source, str(error) or OUT_OF_MEMORY)
-            return position, failure._replace(notes=delivery.notes)
-        finally:
-            if delivery.used_patterns is not None:
-                self._used_patterns.update(delivery.used_patterns)
-                self._named_any = True
-
-    def _settle_or_defer(self, task: _Task, delivery: Delivery) -> Result | _Deferred | Removal:
-        run, (group, _) = task.run, task.entry.position
-        matches, has_kin = self._catalog.matches(run)
-        choice = self._claims.choose(run, group, matches)
-        match = choice.match
-        is_taken = bool(match and match.stored in self._claims)
-        if task.rivalled is None and self._loader.expected_runs > 1:
-            # A copy that is read later may have what this one lacks, and can do the replacing.
-            is_too_poor = bool(
-                self._options.replace and match and match.goes_further_than(run.trace)
+            return failure._replace(
+                notes=task.delivery.notes if task.delivery else [*run.trace.notes]
             )
-            if not choice.is_certain or (is_too_poor and not is_taken) or (has_kin and not match):
-                ids = frozenset(match.stored.id for match in matches)
-                return self._defer(task, _claim(choice, is_too_poor, run), ids)
-        if self._options.remove:
-            if not match or is_taken:
-                cause = "another source has the same export" if is_taken else choice.note
-                return nothing_to_remove(run, cause or "it has no export there")
-            copies = self._catalog.left_by_replace(match.stored)
-            copies += [duplicate.stored for duplicate in choice.duplicates]
-            removal = plan_removal(run, match.stored, copies, delivery.guard)
-            if isinstance(removal, Removal):
-                self._claims.add(match.stored, run, group, is_new=False)
-            return removal
-        delivery.notes += filter(None, [choice.note])
-        if choice.is_ambiguous:
-            return Result(run.name, run.source, "unchanged", 0, None, delivery.notes)
-        if not match and (logged := already_live(run, self._catalog.live, delivery.notes)):
-            return logged
-        stored, result = delivery.to([match, *choice.duplicates] if match else [], is_taken)
-        self._claims.add(stored, run, group, is_new=result.status == "created")
+
+    def _settle_or_defer(self, task: _Task) -> Result | _Deferred | Removal:
+        run, (group, _) = task.run, task.entry.position
+        findings = self._catalog.findings(run)
+        choice = self._claims.choose(run, group, findings.matches)
+        if task.rivalled is None and (claim := self._claim_to_wait_with(run, choice, findings)):
+            return self._defer(task, claim, frozenset(m.stored.id for m in findings.matches))
+        task.run = _with_parent(run, findings)
+        task.reasons = list(on_exports(findings, choice.match and choice.match.stored))
+        return self._removal(task, choice) if self._options.remove else self._deliver(task, choice)
+
+    def _claim_to_wait_with(self, run: Run, choice: Choice, findings: Findings) -> _Claim | None:
+        """None if no run that is read later can change what becomes of this one."""
+        if self._loader.expected_runs <= 1:
+            return None
+        if not (match := choice.match):
+            may_yet_fit = any(other.verdict.is_compatible for other in findings.others)
+            return _Claim() if choice.tie or may_yet_fit else None
+        # A copy that is read later may have what this one lacks, and can do the replacing.
+        is_too_poor = self._options.replace and match.goes_further_than(run.trace)
+        if choice.is_certain and not (is_too_poor and match.stored not in self._claims):
+            return None
+        has_its_name = match.stored.mark.name == run.name
+        last_step = run.trace.progress.last_step
+        return _Claim(True, not is_too_poor, match.verdict.evidence, has_its_name, last_step)
+
+    def _removal(self, task: _Task, choice: Choice) -> Result | Removal:
+        run, match = task.run, choice.match
+        if not match:
+            return nothing_to_remove(run, choice.tie or "it has no export there")
+        if match.stored in self._claims:
+            return nothing_to_remove(run, "another source has the same export")
+        copies = self._catalog.left_by_replace(match.stored)
+        copies += [duplicate.stored for duplicate in choice.duplicates]
+        guard = Guard(run, task.entry.options, self._dialect, self._destination)
+        removal = plan_removal(run, match.stored, copies, guard)
+        for stored in removal.exports if isinstance(removal, Removal) else ():
+            self._claims.add(stored, run, task.entry.position[0], is_new=False)
+        return removal
+
+    def _deliver(self, task: _Task, choice: Choice) -> Result:
+        run, delivery = task.run, self._delivery(task)
+        if choice.tie:
+            return Result(run.name, run.source, "unchanged", 0, None, [*delivery.notes, choice.tie])
+        if not choice.match:
+            lives = self._catalog.live.of(run)
+            task.reasons += [f"it is the live run '{v.name}', since {v.reason}" for v in lives]
+            if logged := already_live(run, lives, delivery.notes):
+                return logged
+        is_taken = bool(choice.match and choice.match.stored in self._claims)
+        stored, result = delivery.to(choice.in_turn(is_taken or self._options.replace), is_taken)
+        self._claims.add(stored, run, task.entry.position[0], is_new=result.status == "created")
         return result
 
-    def _defer(self, task: _Task, claim: tuple[object, ...], exports: frozenset[str]) -> _Deferred:
+    def _delivery(self, task: _Task) -> Delivery:
+        options = task.entry.options
+        task.delivery = Delivery(task.run, options, self._dialect, self._destination, self._catalog)
+        return task.delivery
+
+    def _defer(self, task: _Task, claim: _Claim, exports: frozenset[str]) -> _Deferred:
         run, read_again = task.run, task.entry.read_again
         self._points_kept += run.trace.points
         if read_again and self._points_kept > runs.POINTS_HELD_BACK:
@@ -219,8 +266,7 @@ class Batch:
         self._observer.progress(len(self._results), self._loader.expected_runs)
 
 
-def _claim(choice: Choice, is_too_poor: bool, run: Run) -> tuple[object, ...]:
-    if not (match := choice.match):
-        return (False,)
-    has_its_name = match.stored.mark.name == run.name
-    return True, not is_too_poor, match.fit.evidence, has_its_name, run.trace.progress.last_step
+def _with_parent(run: Run, findings: Findings) -> Run:
+    """A branch names its parent as the destination does, if that has it."""
+    parent = parent_among({match.stored.name: match.verdict for match in findings.others})
+    return run._replace(params=run.params | {BRANCH_OF: parent}) if parent else run

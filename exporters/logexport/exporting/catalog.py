@@ -3,44 +3,53 @@
 from __future__ import annotations
 
 from collections import defaultdict
+from collections.abc import Iterable
 from itertools import chain, count
 from threading import Lock
+from typing import NamedTuple
 
 from logexport.backends.protocol import Plan, Stored
 from logexport.exporting import account, digests, format_1
 from logexport.exporting.destination import Destination
 from logexport.exporting.format_1_catalog import Format1Catalog
 from logexport.exporting.live import LiveRuns, plan_of
-from logexport.exporting.match import Match, of_nothing_arrived
-from logexport.merging.index import Index
-from logexport.merging.points import NEVER, compare
-from logexport.merging.runs import POINTS_HELD_BACK
-from logexport.merging.sameness import circumstances, relate
-from logexport.model import NO_POINTS, Run, Series, Trace
+from logexport.exporting.match import Match
+from logexport.exporting.readings import Readings, Written
+from logexport.matching.matcher import Matcher, judge
+from logexport.model import Run, Trace
 
-# What a watch remembers of the running jobs' exports, to save reading them: by id, the seal and
-# all points.
-Written = dict[str, tuple[str, Trace]]
+
+class Findings(NamedTuple):
+    """The exports that were held against a run."""
+
+    matches: list[Match]  # those that are its training
+    others: list[Match]
+
+    @staticmethod
+    def of(judged: list[Match]) -> Findings:
+        return Findings(
+            matches=[match for match in judged if match.verdict.joins],
+            others=[match for match in judged if not match.verdict.joins],
+        )
 
 
 class Catalog:
     """A mark's sample rules out nearly every export. The rest are read, if no digest decides."""
 
-    def __init__(self, destination: Destination, written: Written | None = None) -> None:
-        self._destination, self._written = destination, written
+    def __init__(self, destination: Destination, followed: Written | None = None) -> None:
+        self._destination = destination
         self.live = LiveRuns(destination)
+        self.readings = Readings(destination, followed)
         self._mutex = Lock()
         self._keys_asked: set[str] = set()
         self._listing = Lock()  # so that one worker lists for all
         self._has_all = self._has_format_1 = False
         self._exports: dict[str, Stored] = {}
-        self._samples: dict[str, Trace] = {}
-        self._index: Index[str] = Index()
+        self._matcher: Matcher[str] = Matcher()  # of the samples
         self._replaced: dict[str, set[str]] = defaultdict(set)  # by id, the seals that had it
-        self._by_name: dict[str, set[str]] = defaultdict(set)
-        self._format_1 = Format1Catalog(destination)
-        self._planned: dict[str, Trace] = {}  # in a dry run, there is nothing to read back
-        self._planned_points = 0
+        self._cut_short: dict[str, set[str]] = defaultdict(set)  # by name
+        self._places: dict[str, set[str]] = defaultdict(set)  # by name
+        self._format_1 = Format1Catalog(self.readings, self._current)
 
     def key_for(self, trace: Trace) -> str:
         """An exporter that cannot list its runs has them all under one key."""
@@ -63,31 +72,28 @@ class Catalog:
         self.live.add(list(survey.live))
         self._keys_asked |= keys
 
-    def matches(self, run: Run) -> tuple[list[Match], bool]:
-        """The exports that fit, and whether any other has points that agree."""
+    def findings(self, run: Run) -> Findings:
         trace = run.trace
         keys = digests.keys(trace) if self._destination.can_list else []
         self._look_up([digests.NO_KEY, *keys])
         if not keys:
             self._look_up_all()
-        matches, has_kin = self._indexed(run)
-        if any(match.fit.evidence.same_place for match in matches):
-            return matches, has_kin
+        found = self._filed(run)
+        if any(match.verdict.evidence.same_place for match in found.matches):
+            return found
         # Format 1 knew a log by its exact first record, which an event file cannot give.
         known = len(self._exports)
         self._look_up(list(format_1.keys(trace)))
         if not trace.first_records:
             self._look_up_all(only_format_1=True)
         if len(self._exports) > known:  # one that was extended since has kept its key
-            matches, has_kin = self._indexed(run)
-        return matches + self._of_format_1(run), has_kin
+            found = self._filed(run)
+        return found._replace(matches=found.matches + self._format_1.matches(run))
 
     def has_namesake_in_its_place(self, run: Run) -> bool:
-        """Then no parent folder tells the two apart."""
+        """Whether the export that has this run's name is of the same folder."""
         with self._mutex:
-            named = (s.id for s in self._exports.values() if s.name == run.name)
-            places = [self._samples[i].identity.places for i in named if i in self._samples]
-        return any(own & run.trace.identity.places for own in places)
+            return not self._places[run.name].isdisjoint(run.trace.identity.places)
 
     def left_by_replace(self, stored: Stored) -> list[Stored]:
         self._look_up([key for key, _, _ in stored.mark.replaces])
@@ -96,22 +102,14 @@ class Catalog:
             return [old for old in known if old and old.reference in stored.mark.replaces]
 
     def wrote(self, stored: Stored, whole: Trace) -> None:
+        self.readings.wrote(stored, whole)
         with self._mutex:
             self._add(stored)
-            if self._written is not None:
-                self._written.pop(stored.id, None)
-                if stored.mark.training == "running":
-                    self._written[stored.id] = stored.mark.seal, whole
-            if self._destination.is_dry_run:
-                self._planned_points += whole.points
-                has_room = self._planned_points <= POINTS_HELD_BACK
-                self._planned[stored.id] = whole if has_room else self._samples[stored.id]
 
     def removed(self, stored: Stored) -> None:
+        self.readings.forget(stored)
         with self._mutex:
             self._exports.pop(stored.id, None)
-            if self._written:
-                self._written.pop(stored.id, None)
 
     def forget(self, key: str, runs: list[Stored | None]) -> None:
         """After a write of which a part may have arrived."""
@@ -120,6 +118,7 @@ class Catalog:
             self._has_all = self._has_format_1 = False
             for stored in filter(None, runs):
                 self._exports.pop(stored.id, None)
+                self.readings.forget(stored)
 
     def _look_up(self, keys: list[str]) -> None:
         for key in keys:
@@ -149,13 +148,13 @@ class Catalog:
         if mark.is_format_1:
             self._format_1.add(stored)
             return
-        self._samples[stored.id] = account.sampled(stored)
-        self._index.add(stored.id, self._samples[stored.id])
+        self._matcher.add(stored.id, sample := account.sampled(stored))
+        self._places[stored.name] |= sample.identity.places
         if not stored.complete:
-            self._by_name[mark.name].add(stored.id)
+            self._cut_short[mark.name].add(stored.id)
 
-    def _current(self, ids: set[str]) -> list[Stored]:
-        """Without those that an interrupted replace has not yet removed."""
+    def _current(self, ids: Iterable[str]) -> list[Stored]:
+        """Those that exist, without those that an interrupted replace has not yet removed."""
         return [
             stored
             for run_id in sorted(ids)
@@ -163,67 +162,42 @@ class Catalog:
             if run_id not in self._replaced or stored.mark.seal not in self._replaced[run_id]
         ]
 
-    def _indexed(self, run: Run) -> tuple[list[Match], bool]:
+    def _filed(self, run: Run) -> Findings:
+        judged = self._by_samples(run)
+        judged = [self._in_full(run, m) if _is_likely(run, m) else m for m in judged]
+        if not Findings.of(judged).matches:
+            judged = [self._in_full(run, m) if _may_show_more(run.trace, m) else m for m in judged]
+        return Findings.of(judged)
+
+    def _by_samples(self, run: Run) -> list[Match]:
         with self._mutex:
-            ids = self._index.candidates(run.trace) | self._by_name.get(run.name, set())
-            candidates = [
-                (s, self._samples[s.id]) for s in self._current(ids) if not s.mark.is_format_1
-            ]
-        matches: list[Match] = []
-        has_kin = False
-        for stored, sampled in candidates:
-            source, other = run.trace.identity, sampled.identity
-            differ, same_place = circumstances(run.trace, sampled, second_is_export=True)
-            if differ and not same_place:
-                continue
-            points = compare(run.trace, sampled)
-            has_kin |= points.conflict == NEVER and points.has_proof
-            is_close = same_place or (source.has_full_arguments and other.has_full_arguments)
-            # An export that was cut short goes to a run of its name that agrees with what arrived.
-            may_take_over = not stored.complete and stored.mark.name == run.name
-            if (
-                may_take_over
-                or (is_close and points.conflict == NEVER)
-                or relate(run.trace, sampled, True)
-            ):
-                matches += filter(None, [self._match(run, stored, sampled)])
-        return matches, has_kin
+            ids = {*self._matcher.candidates(run.trace), *self._cut_short.get(run.name, ())}
+            samples = [(stored, self._matcher[stored.id]) for stored in self._current(ids)]
+        return [Match(stored, sample, judge(run.trace, sample)) for stored, sample in samples]
 
-    def _match(self, run: Run, stored: Stored, sampled: Trace) -> Match | None:
-        source, written = run.trace, self._as_written(stored, sampled)
-        if written and _continues(source, written):
-            start: dict[str, Series] | None = written.curves
-        else:
-            start = account.provenance_of(stored).start_of(source)
-        if start:
-            held = sampled._replace(curves=start)
-        elif stored.id in self._planned:
-            held = self._planned[stored.id]._replace(notes=(), origins=())
-        elif written or (not sampled.curves and stored.complete):
-            held = written or sampled
-        else:
-            held = account.with_points(sampled, stored, self._destination.read(stored))
-        # Where the points are proven equal, their sample tells all the rest.
-        if fit := relate(source, sampled if start else held, second_is_export=True):
-            return Match(stored, held, fit, bool(start))
-        return of_nothing_arrived(source, stored, held)
-
-    def _as_written(self, stored: Stored, sampled: Trace) -> Trace | None:
-        seal, trace = (self._written or {}).get(stored.id, ("", sampled))
-        if not stored.complete or seal != stored.mark.seal:
-            return None
-        timing = sampled.timing._replace(dates=trace.timing.dates)
-        return sampled._replace(curves=trace.curves, timing=timing)
-
-    def _of_format_1(self, run: Run) -> list[Match]:
-        if self._format_1.is_empty:
-            return []
-        own_digest = format_1.history_digest(run.trace)
-        with self._mutex:
-            ids = self._format_1.candidates(run, own_digest)
-            candidates = [stored for stored in self._current(ids) if stored.mark.is_format_1]
-        return self._format_1.matches(run, own_digest, candidates)
+    def _in_full(self, run: Run, by_sample: Match) -> Match:
+        """The export with all its points, and the verdict on those."""
+        source, (stored, sample, verdict, _) = run.trace, by_sample
+        if start := self.readings.proven_start(stored, source):
+            held = sample._replace(curves=start, is_sample=False)
+            # Where the points are proven equal, their sample has told all the rest.
+            return Match(stored, held, verdict if verdict.joins else judge(source, held), True)
+        held = self.readings.whole(stored, sample)
+        in_full = judge(source, held)
+        # What has arrived of an export that was cut short may not reach the source's points.
+        is_meant_for_it = not (stored.complete or in_full.joins or in_full.is_firm)
+        return Match(stored, held, verdict if is_meant_for_it else in_full)
 
 
-def _continues(source: Trace, start: Trace) -> bool:
-    return all(source.curves.get(key, NO_POINTS).begins_with(s) for key, s in start.curves.items())
+def _is_likely(run: Run, match: Match) -> bool:
+    """An export that was cut short goes to a run of its name that agrees with what arrived."""
+    stored = match.stored
+    return match.verdict.joins or (not stored.complete and stored.mark.name == run.name)
+
+
+def _may_show_more(source: Trace, match: Match) -> bool:
+    """Whether points that the sample leaves out could change the verdict."""
+    if match.verdict.is_firm or not match.held.is_sample:
+        return False
+    (first, last), (held_first, held_last) = source.span, match.held.span
+    return first <= held_last and held_first <= last

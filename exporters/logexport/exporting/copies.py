@@ -10,7 +10,7 @@ from logexport.normalize.rounding import alike
 def only_adding(run: Run, match: Match, notes: list[str]) -> Run:
     """The later copy, without what contradicts the first. Otherwise each would undo the other."""
     held, finals = match.held, run.trace.finals
-    if run.trace.progress.last_step > held.progress.last_step or match.fit.resume:
+    if run.trace.progress.last_step > held.progress.last_step or match.verdict.resume:
         return run
     agreeing = {k: value for k, value in finals.items() if alike(value, held.finals.get(k, value))}
     if differing := sorted(finals.keys() - agreeing.keys()):

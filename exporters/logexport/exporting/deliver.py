@@ -18,10 +18,10 @@ from logexport.exporting.naming import name_metrics
 from logexport.exporting.result import Result, Status
 from logexport.exporting.snapshot import exported_part
 from logexport.exporting.update import Obstacle, Planner, why_not_appendable
+from logexport.matching.matcher import judge
+from logexport.matching.points import final_points
 from logexport.merging.combine import combine
 from logexport.merging.fields import with_best
-from logexport.merging.points import final_points
-from logexport.merging.sameness import relate
 from logexport.merging.subject import SUBJECT
 from logexport.model import Run, Trace, listing
 from logexport.normalize.keys import BEST
@@ -41,7 +41,7 @@ class Delivery:
     ) -> None:
         self._run, self._options, self._dialect = run, options, dialect
         self._destination, self._catalog = destination, catalog
-        self.guard = Guard(run, options, dialect, destination)
+        self._guard = Guard(run, options, dialect, destination)
         self._whole = with_best(run.trace)  # with what only the destination has
         self._absorbed: list[Stored] = []  # further exports, which go once this one has it all
         self.notes = list(run.trace.notes)
@@ -81,7 +81,7 @@ class Delivery:
 
     def _replace(self, earlier: Stored, others: list[Stored]) -> Stored:
         replaced = [earlier, *self._catalog.left_by_replace(earlier)]
-        if attached := [name for stored in replaced for name in self.guard.give_up(stored)]:
+        if attached := [name for stored in replaced for name in self._guard.give_up(stored)]:
             self.notes.append(f"what others had added goes with the old run: {listing(attached)}")
         name = self._name_after_replace(earlier)
         self._absorb_duplicates(others, name)
@@ -98,10 +98,12 @@ class Delivery:
         if is_taken:
             self._run = copies.only_adding(self._run, match, self.notes)
         if match.is_proven and not earlier.complete:
-            arrived = account.with_points(match.held, earlier, self._destination.read(earlier))
+            points = self._catalog.readings.points_of(earlier)
+            arrived = account.with_points(match.held, earlier, points)
             match = match._replace(held=arrived)
         self._whole = with_best(match.combined_with(self._run.trace))
         self.notes += remarks.on_what_stays(self._run, match, self._options, self._dialect)
+        self.notes += remarks.on_a_source_behind(self._run, match)
         match = self._absorbing(match, others)
         obstacle = why_not_appendable(self._whole, match)
         if obstacle and self._may_rewrite(earlier, obstacle):
@@ -122,7 +124,7 @@ class Delivery:
     def _may_rewrite(self, earlier: Stored, obstacle: Obstacle) -> bool:
         """Asks the guard. Its refusal is raised unless appending would do as well."""
         try:
-            self.guard.check(earlier, earlier.name, self._to_export(self._whole))
+            self._guard.check(earlier, earlier.name, self._to_export(self._whole))
         except RefusedError as refusal:
             if not obstacle.is_final:
                 return False
@@ -149,8 +151,9 @@ class Delivery:
         self._absorb_duplicates(others, earlier.name)
         if not self._absorbed:
             return match
-        fit = relate(self._whole, match.held, second_is_export=True)
-        return match._replace(fit=fit if fit and fit.resume else match.fit, is_proven=False)
+        verdict = judge(self._whole, match.held)
+        is_resumed = verdict.joins and verdict.resume
+        return match._replace(verdict=verdict if is_resumed else match.verdict, is_proven=False)
 
     def _absorb_duplicates(self, others: list[Stored], name: str) -> None:
         for stored in others:
@@ -166,10 +169,10 @@ class Delivery:
 
     def _absorb(self, stored: Stored, name: str) -> None:
         """Adds what only that export has to this run, if the guard then lets it go."""
-        whole, held = self._whole, self.guard.snapshot(stored).trace
-        if fit := relate(whole, held, second_is_export=True):
-            whole = with_best(combine(whole, held, fit))
-        self.guard.check(stored, name, self._to_export(whole))
+        whole, held = self._whole, self._guard.snapshot(stored).trace
+        if (verdict := judge(whole, held)).joins:
+            whole = with_best(combine(whole, held, verdict))
+        self._guard.check(stored, name, self._to_export(whole))
         self._whole = whole
         self._absorbed.append(stored)
 
@@ -228,7 +231,7 @@ class Delivery:
     def _write(self, update: Update) -> Stored:
         self.notes += verify.clamping_notes(update.curves_and_finals(), self._dialect)
         try:
-            stored = self.guard.write(update, exported_part(self._whole, update.mark.names))
+            stored = self._guard.write(update, exported_part(self._whole, update.mark.names))
         except ExportError:
             self._catalog.forget(update.mark.key, [update.earlier, *update.replaces])
             self._destination.release_name(update.name)
@@ -236,7 +239,7 @@ class Delivery:
         self._catalog.wrote(stored, self._whole)
         for replaced in update.replaces:
             try:
-                self.guard.retire(replaced, stored)
+                self._guard.retire(replaced, stored)
             except RefusedError as refusal:
                 raise remarks.blocked(replaced, "is half replaced", refusal) from None
             self._catalog.removed(replaced)

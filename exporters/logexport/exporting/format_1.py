@@ -12,18 +12,17 @@ from logexport.exporting.account import held_finals, with_points
 from logexport.exporting.digests import digest
 from logexport.exporting.labels import CHANGED
 from logexport.formats.llama_factory import HISTORY_KEYS
-from logexport.merging import arguments
+from logexport.matching import arguments
+from logexport.matching.points import final_points
 from logexport.merging.assemble import facts_of
-from logexport.merging.points import final_points
-from logexport.merging.sameness import span
 from logexport.model import (
     NO_STEP,
     Identity,
     Progress,
-    Run,
     Series,
     Timing,
     Trace,
+    run_names,
     short_digest,
     unprefixed,
 )
@@ -46,12 +45,12 @@ def history_digest(trace: Trace) -> str:
     return digest(trace.curves or final_points(trace))
 
 
-def has_name_of(stored: Stored, run: Run) -> bool:
-    """As near as this format comes to having one place. It made runs of `best/` and the like."""
-    name, wanted = (whole.partition("@")[0] for whole in (stored.mark.name, run.name))
+def names_of(stored: Stored) -> list[str]:
+    """The names that its training has today. This format made runs of `best/` and the like."""
+    name = stored.mark.name.partition("@")[0]
     folder, _, inner = name.rpartition("/")
     is_nested = layout.is_kept_copy(inner) or layout.checkpoint_number(inner) is not None
-    return name == wanted or (folder == wanted and is_nested)
+    return [name, folder] if is_nested else [name]
 
 
 def with_todays_keys(stored: Stored, source: Trace) -> Stored:
@@ -67,9 +66,9 @@ def with_todays_keys(stored: Stored, source: Trace) -> Stored:
     return stored._replace(mark=stored.mark._replace(names=Names(curves, names.finals)))
 
 
-def described(stored: Stored, run: Run) -> Trace:
-    """Without its curves. Where the mark is silent, it is taken to be as the source is."""
-    mark, source = stored.mark, run.trace
+def _described(stored: Stored, source: Trace) -> Trace:
+    """Without its curves. Its kind shows in which of the source's logs gave it its key."""
+    mark = stored.mark
     params = stored.params | {
         key.removeprefix(CHANGED): value
         for key, value in stored.tags.items()
@@ -81,7 +80,8 @@ def described(stored: Stored, run: Run) -> Trace:
     own_names = (mark.account["own_name"], mark.account["natural_own_name"])
     identity = Identity(
         kinds=frozenset({kind}) if kind else _KINDS,
-        places=source.identity.places if has_name_of(stored, run) else frozenset(),
+        role="format 1",
+        run_names=run_names(*names_of(stored)),
         own_names=frozenset(map(short_digest, own_names)),
         arguments=arguments.of_params((params if has_arguments else header).items()),
         has_full_arguments=has_arguments,
@@ -89,17 +89,30 @@ def described(stored: Stored, run: Run) -> Trace:
     return Trace({}, held_finals(stored), Progress(0), identity, Timing(modified=mark.end))
 
 
-def read_back(stored: Stored, points: Mapping[str, Points], run: Run) -> Trace:
-    return with_progress(with_points(described(stored, run), stored, points), stored, run.trace)
+def read_back(stored: Stored, points: Mapping[str, Points], source: Trace) -> Trace:
+    """The export as an account."""
+    return _with_progress(with_points(_described(stored, source), stored, points), stored, source)
 
 
-def with_progress(held: Trace, stored: Stored, source: Trace) -> Trace:
-    """For an export whose curves are known."""
+def as_equal_to(stored: Stored, source: Trace) -> Trace:
+    """The export as an account, where its digest shows that it has the source's curves."""
+    held = _described(stored, source)._replace(curves=source.curves)
+    return _with_progress(held, stored, source)
+
+
+def _with_progress(held: Trace, stored: Stored, source: Trace) -> Trace:
+    """The mark has no last step. One that ends at the source's last point ends where that does."""
+    if not held.curves and not stored.complete and stored.mark.exported_points:
+        return held._replace(progress=Progress(NO_STEP))
+    is_level = not held.curves or held.span[1] == source.span[1]
+    last_step = source.progress.last_step if is_level else held.span[1]
+    progress = _progress(held, stored, last_step)
+    return held._replace(progress=progress, header=facts_of(source) if is_level else {})
+
+
+def _progress(held: Trace, stored: Stored, last_step: int) -> Progress:
     training = stored.mark.training
-    is_level = not held.curves or span(held)[1] == span(source)[1]
-    last_step = source.progress.last_step if is_level else span(held)[1]
     saved_step = NO_STEP if held.identity.kinds == {"lines"} else last_step
     planned = {"finished": last_step, "unfinished": math.inf}.get(training)
     ended = training == "finished" and bool(held.finals) and stored.complete
-    progress = Progress(last_step, planned, ended, saved_step=saved_step, timed_step=saved_step)
-    return held._replace(progress=progress, header=facts_of(source) if is_level else {})
+    return Progress(last_step, planned, ended, saved_step=saved_step, timed_step=saved_step)

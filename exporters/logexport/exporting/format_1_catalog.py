@@ -1,71 +1,78 @@
-"""Which of the exports in stored format 1 a run may be."""
+"""Which of the exports in stored format 1 a run may be. Their marks have no sample to file."""
 
 from __future__ import annotations
 
 from collections import defaultdict
+from collections.abc import Callable, Iterable
+from threading import Lock
 
 from logexport.backends.protocol import Stored
-from logexport.exporting import account, format_1
-from logexport.exporting.destination import Destination
-from logexport.exporting.match import Match, of_nothing_arrived
-from logexport.merging.index import thinned
-from logexport.merging.points import NEVER, compare
-from logexport.merging.sameness import relate
-from logexport.model import Run, Trace, own_name
+from logexport.exporting import format_1
+from logexport.exporting.match import Match
+from logexport.exporting.readings import Readings
+from logexport.matching.matcher import Matcher, judge
+from logexport.matching.sample import thinned
+from logexport.model import Run, own_name
+
+_FEW_NAMESAKES = 8
+
+Current = Callable[[Iterable[str]], list[Stored]]  # the exports that have these ids
 
 
 class Format1Catalog:
-    def __init__(self, destination: Destination) -> None:
-        self._destination = destination
-        self._ids: dict[str, set[str]] = defaultdict(set)  # by key, digest and own name
-        self._samples: dict[str, Trace] = {}  # of those that were read
+    def __init__(self, readings: Readings, current: Current) -> None:
+        self._readings, self._current = readings, current
+        self._mutex = Lock()
+        self._by_digest: dict[str, set[str]] = defaultdict(set)
+        self._by_name: dict[str, set[str]] = defaultdict(set)
+        self._unread: dict[str, set[str]] = defaultdict(set)  # by key, and by own name
+        self._matcher: Matcher[str] = Matcher()  # of those that were read
 
     def add(self, stored: Stored) -> None:
         mark = stored.mark
-        for label in (mark.key, mark.account["digest"], mark.account["own_name"]):
-            self._ids[label].add(stored.id)
+        self._by_digest[mark.account["digest"]].add(stored.id)
+        for name in format_1.names_of(stored):
+            self._by_name[name].add(stored.id)
+        for label in (mark.key, mark.account["own_name"]):
+            self._unread[label].add(stored.id)
 
-    @property
-    def is_empty(self) -> bool:
-        return not self._ids
+    def matches(self, run: Run) -> list[Match]:
+        """A run that is there under its name need not read its sweep, which begins like it."""
+        if not self._by_digest:
+            return []
+        digest = format_1.history_digest(run.trace)
+        named = self._by_name.get(run.name.partition("@")[0], set())
+        equal = self._by_digest.get(digest, set())
+        # A folder of many trainings gives them one name, and then their digests tell them apart.
+        likeliest = named if len(named) <= _FEW_NAMESAKES else named & equal
+        with self._mutex:
+            return self._among(likeliest, run, digest) or self._among(
+                equal | self._filed_like(run), run, digest
+            )
 
-    def candidates(self, run: Run, own_digest: str) -> set[str]:
+    def _filed_like(self, run: Run) -> set[str]:
+        """Reads and files those that have the run's first record, or else its own name."""
         source = run.trace
-        labels = [*format_1.keys(source)] if source.first_records else [own_name(run.name)]
-        labels.append(own_digest)
-        return {run_id for label in labels for run_id in self._ids.get(label, ())}
+        for label in format_1.keys(source) if source.first_records else [own_name(run.name)]:
+            for stored in self._of_format_1(self._unread.pop(label, ())):
+                stored = format_1.with_todays_keys(stored, source)
+                held = format_1.read_back(stored, self._readings.points_of(stored), source)
+                self._matcher.add(stored.id, thinned(held))
+        return set(self._matcher.candidates(source))
 
-    def matches(self, run: Run, own_digest: str, candidates: list[Stored]) -> list[Match]:
-        named = [stored for stored in candidates if format_1.has_name_of(stored, run)]
-        # A run that is there under its name need not read its sweep, which has its first record.
-        for tier in (named, [stored for stored in candidates if stored not in named]):
-            found = (self._match(run, s, s.mark.account["digest"] == own_digest) for s in tier)
-            if matches := [match for match in found if match]:
-                return matches
-        return []
+    def _among(self, ids: set[str], run: Run, digest: str) -> list[Match]:
+        found = (self._judged(stored, run, digest) for stored in self._of_format_1(ids))
+        return [match for match in found if match.verdict.joins]
 
-    def _match(self, run: Run, stored: Stored, is_equal: bool) -> Match | None:
+    def _judged(self, stored: Stored, run: Run, digest: str) -> Match:
         source = run.trace
         stored = format_1.with_todays_keys(stored, source)
-        held = format_1.described(stored, run)
-        if is_equal:
-            held = held._replace(curves=source.curves)
-        elif (known := self._samples.get(stored.id)) and _contradicts(source, known):
-            return None
+        if is_equal := stored.mark.account["digest"] == digest:
+            held = format_1.as_equal_to(stored, source)
         else:
-            held = account.with_points(held, stored, self._destination.read(stored))
-            self._samples[stored.id] = thinned(held)
-        held = format_1.with_progress(held, stored, source)
-        if fit := relate(source, held, second_is_export=True):
-            return Match(stored, held, fit, is_equal)
-        # It may have been given a reused folder's arguments, or a --param in place of one.
-        bare = held._replace(identity=held.identity._replace(arguments=frozenset()))
-        fit = relate(source, bare, second_is_export=True)
-        if fit and fit.evidence.same_place and fit.evidence.same_span:
-            doubted = fit.evidence._replace(arguments_hold=False)
-            return Match(stored, bare, fit._replace(evidence=doubted), is_equal)
-        return of_nothing_arrived(source, stored, held)
+            held = format_1.read_back(stored, self._readings.points_of(stored), source)
+        return Match(stored, held, judge(source, held), is_equal)
 
-
-def _contradicts(source: Trace, sampled: Trace) -> bool:
-    return not source.progress.resumes and compare(source, sampled).conflict != NEVER
+    def _of_format_1(self, ids: Iterable[str]) -> list[Stored]:
+        """One that has been extended since is in today's format."""
+        return [stored for stored in self._current(ids) if stored.mark.is_format_1]

@@ -9,7 +9,7 @@ from logexport.backends.dialect import Dialect
 from logexport.backends.protocol import Stored, Update
 from logexport.exporting.naming import Namespace
 from logexport.merging.subject import SUBJECT
-from logexport.model import FACTS, Param, Run
+from logexport.model import BRANCH_OF, FACTS, Param, Run
 from logexport.normalize.params import cut_long_values, flatten_params, scrub
 from logexport.normalize.values import to_number
 from logexport.options import Options
@@ -19,6 +19,7 @@ T = TypeVar("T")
 CHANGED = "changed."  # before the key of a tag that has a param's later value
 FORMER = "former."  # before the key of a tag that has values whose place another has taken
 _SEPARATOR = " | "
+_WORKED_OUT = (*SUBJECT, BRANCH_OF)  # params that another trace may spell otherwise
 
 
 class Labels(NamedTuple):
@@ -47,13 +48,12 @@ def missing_labels(
     cut_long_values(params)
     new_params, tags = {}, _given_tags(options, dialect)
     for key, legal_key in _legal_keys(params, dialect).items():
-        counts = key in given or (may_change and key not in SUBJECT)  # traces spell those otherwise
+        counts = key in given or (may_change and key not in _WORKED_OUT)
         if legal_key not in held.params:
             new_params[legal_key] = params[key]
         elif counts and not _same_param(params[key], held.params[legal_key]):
             tags[CHANGED + legal_key] = str(params[key])
-    tags = _with_legal_keys(tags, dialect)
-    return Labels(new_params, {k: value for k, value in tags.items() if held.tags.get(k) != value})
+    return Labels(new_params, _not_yet_in(held.tags, _with_legal_keys(tags, dialect)))
 
 
 def changed_params(options: Options, dialect: Dialect, earlier: Stored) -> dict[str, Param]:
@@ -79,18 +79,28 @@ def only_in(
     displaced = _displaced_params(old, new) | _displaced_tags(own_tags, new, options, dialect)
     for key, numbers in finals.items():
         displaced[FORMER + old.mark.names.finals[key]] = [f"{number:.7g}" for number in numbers]
-    held = new.tags | tags
-    for key, values in _with_legal_keys(displaced, dialect).items():
-        known = held[key].split(_SEPARATOR) if key in held else []
-        if more := [value for value in dict.fromkeys(values) if not _lists(known, value)]:
-            tags[key] = _SEPARATOR.join(known + more)
-    return Labels(params, tags)
+    lists = _extended_lists(new.tags | tags, _with_legal_keys(displaced, dialect))
+    return Labels(params, tags | lists)
 
 
 def tags_named_as_facts(options: Options, runs: Iterable[Stored]) -> list[str]:
     """The user's tags that have a fact's name. Some trackers keep both in one place."""
     earlier = (key for stored in runs for key in stored.mark.account.get("own_tags", ()))
     return sorted({*earlier, *options.tags}.intersection(FACTS))
+
+
+def _not_yet_in(held: Mapping[str, str], tags: Mapping[str, str]) -> dict[str, str]:
+    return {key: value for key, value in tags.items() if held.get(key) != value}
+
+
+def _extended_lists(held: Mapping[str, str], more: Mapping[str, list[str]]) -> dict[str, str]:
+    """The tags that lack some of these values, each with them added."""
+    tags = {}
+    for key, values in more.items():
+        known = held[key].split(_SEPARATOR) if key in held else []
+        if new := [value for value in dict.fromkeys(values) if not _lists(known, value)]:
+            tags[key] = _SEPARATOR.join(known + new)
+    return tags
 
 
 def _users_tags(stored: Stored, dialect: Dialect) -> dict[str, str]:

@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
+import math
 import os
 import re
 from bisect import bisect_left
-from collections.abc import Iterator
 from contextlib import suppress
 from threading import Lock
 from typing import NamedTuple
@@ -15,13 +15,12 @@ from logexport.errors import SourceError
 from logexport.exporting.destination import Destination
 from logexport.exporting.result import Result
 from logexport.formats.objects import read_live_log
-from logexport.merging import arguments
+from logexport.matching import arguments
+from logexport.matching.matcher import Matcher
 from logexport.merging.activity import status_of
-from logexport.merging.index import Index, thinned
 from logexport.merging.runs import Loader
-from logexport.merging.sameness import is_finished, relate
-from logexport.model import NO_POINTS, Run, Series, Trace, listing, own_name
-from logexport.normalize.keys import INTERIM, LAST_LOSS, is_measured
+from logexport.model import INTERIM, NO_POINTS, Run, Series, Trace, listing, own_name
+from logexport.normalize.keys import LAST_LOSS, is_measured
 from logexport.normalize.rounding import alike, neighbourhoods
 from logexport.options import make_options
 
@@ -33,6 +32,7 @@ class Live(NamedTuple):
     name: str
     location: str
     trace: Trace
+    reason: str = ""  # why it is a source's training
 
 
 def plan_of(run: Run, key: str) -> Plan:
@@ -41,16 +41,16 @@ def plan_of(run: Run, key: str) -> Plan:
     return Plan(key, neighbourhoods(last[0])[-1] if last else None, known)
 
 
-def already_live(run: Run, live_runs: LiveRuns, notes: list[str]) -> Result | None:
+def already_live(run: Run, lives: list[Live], notes: list[str]) -> Result | None:
     """The result for a run that has no export, and needs none. Otherwise it may add a note."""
-    if not (lives := live_runs.of(run)):
+    if not lives:
         return None
     whole = next(([live] for live in lives if _keep_up([live.trace], run)), lives)
     if not _keep_up([live.trace for live in whole], run):
         names = listing(list(dict.fromkeys(f"'{live.name}'" for live in lives)))
         notes.append(f"what was logged live as {names} is only a part, so this goes beside it")
         return None
-    name, location, trace = max(whole, key=lambda live: live.trace.points)
+    name, location, trace, _ = max(whole, key=lambda live: live.trace.points)
     parts = f", in {len(whole)} runs" if len(whole) > 1 else ""
     note = f"the Trainer logged '{run.name}' there live{parts}, so it is not exported"
     return Result(name, run.source, "unchanged", trace.points, location, [note])
@@ -72,13 +72,20 @@ def _lack_nothing(lives: list[Trace], source: Trace) -> bool:
     held: dict[str, set[int]] = {}
     for key, series in (curve for live in lives for curve in live.curves.items()):
         held.setdefault(_plain(key), set()).update(series.steps)
-    return all(
-        set(series.steps).issubset(held.get(_plain(key), ()))
-        for key, series in source.curves.items()
-        if is_measured(key) and key != LAST_LOSS and not key.startswith(INTERIM)
-        if source.progress.steps != "estimated" or _plain(key) not in held
-        if _plain(key) in held or key not in source.titled
-    ) and (source.progress.steps != "estimated" or any(map(is_finished, lives)))
+    if source.progress.steps == "estimated" and not any(live.is_finished for live in lives):
+        return False
+    results = filter(_is_given_to_callbacks, source.curves)
+    return all(_is_held(source, key, held.get(_plain(key))) for key in results)
+
+
+def _is_given_to_callbacks(key: str) -> bool:
+    return is_measured(key) and key != LAST_LOSS and not key.startswith(INTERIM)
+
+
+def _is_held(source: Trace, key: str, held_steps: set[int] | None) -> bool:
+    if held_steps is None:
+        return key in source.titled  # its true spelling is unknown
+    return source.progress.steps == "estimated" or held_steps.issuperset(source.curves[key].steps)
 
 
 class LiveRuns:
@@ -91,7 +98,7 @@ class LiveRuns:
         self._seen: set[str] = set()
         self._has_listed = False
         self._lives: list[Live] = []
-        self._index: Index[int] = Index()
+        self._matcher: Matcher[int] = Matcher()
 
     def add(self, runs: list[LiveRun]) -> None:
         with self._mutex:
@@ -102,11 +109,11 @@ class LiveRuns:
         """The live runs of this training."""
         self._list()
         with self._mutex:
-            for live in list(self._likely(run)):
+            for live in self._likely(run):
                 self._keep(live.name, live.location, _trace_of(self._destination.read_live(live)))
                 del self._unread[live.id]
-            candidates = [self._lives[at] for at in sorted(self._index.candidates(run.trace))]
-        return [live for live in candidates if _is_same(run.trace, live.trace)]
+            verdicts = self._matcher.verdicts_on(run.trace)
+        return [self._lives[at]._replace(reason=v.reason) for at, v in verdicts.items() if v.joins]
 
     def _list(self) -> None:
         with self._mutex:
@@ -123,26 +130,34 @@ class LiveRuns:
 
     def _keep(self, name: str, location: str, trace: Trace | None) -> None:
         if trace:
-            self._index.add(len(self._lives), thinned(trace))
+            trace = trace._replace(identity=trace.identity._replace(role="live"))
+            self._matcher.add(len(self._lives), trace)
             self._lives.append(Live(name, location, trace))
 
-    def _likely(self, run: Run) -> Iterator[LiveRun]:
-        losses = sorted(v for v in _losses(run.trace).values if v == v) if self._unread else []
-        folder = run.params.get("output_dir")
-        for live in self._unread.values():
-            if folder and live.output_dir and live.output_dir != folder:
-                continue
-            at = bisect_left(losses, live.last_loss)
-            ends_within = any(
-                alike(loss, live.last_loss) for loss in losses[max(0, at - 1) : at + 1]
-            )
-            names = (live.name, os.path.basename((live.output_dir or "").rstrip("/")))
-            is_namesake = bool(folder and live.output_dir) or own_name(run.name) in names
-            may_go_further = not (is_finished(run.trace) and run.trace.has_every_loss)
-            if ends_within or (
-                is_namesake and (may_go_further or live.last_loss != live.last_loss)
-            ):
-                yield live
+    def _likely(self, run: Run) -> list[LiveRun]:
+        if not self._unread:
+            return []
+        losses = sorted(v for v in _losses(run.trace).values if v == v)
+        return [live for live in self._unread.values() if _is_worth_reading(live, run, losses)]
+
+
+def _is_worth_reading(live: LiveRun, run: Run, losses: list[float]) -> bool:
+    """`losses` are the run's, in rising order."""
+    folder = run.params.get("output_dir")
+    if folder and live.output_dir not in (None, "", folder):
+        return False
+    at = bisect_left(losses, live.last_loss)
+    if any(alike(loss, live.last_loss) for loss in losses[max(0, at - 1) : at + 1]):
+        return True
+    is_whole = run.trace.is_finished and run.trace.has_every_loss
+    may_go_further = not is_whole or math.isnan(live.last_loss)
+    return may_go_further and _is_namesake(live, run)
+
+
+def _is_namesake(live: LiveRun, run: Run) -> bool:
+    if live.output_dir and live.output_dir == run.params.get("output_dir"):
+        return True
+    return own_name(run.name) in (live.name, os.path.basename((live.output_dir or "").rstrip("/")))
 
 
 def _losses(trace: Trace) -> Series:
@@ -153,17 +168,6 @@ def _trace_of(log: LiveLog) -> Trace | None:
     with suppress(SourceError):
         return arguments.with_arguments(read_live_log(log.records, log.arguments)[-1])
     return None
-
-
-def _is_same(source: Trace, live: Trace) -> bool:
-    """A model's settings can change once they are logged, but no two launches take equally long."""
-    runtime, other = (trace.finals.get("train_runtime") for trace in (source, live))
-    if runtime and other and alike(runtime, other):
-        if arguments.contradict(source.identity.arguments, live.identity.arguments):
-            return False
-        live = live._replace(identity=live.identity._replace(arguments=frozenset()))
-    fit = relate(source, live._replace(identity=live.identity._replace(kinds=frozenset({"live"}))))
-    return fit is not None
 
 
 def _plain(key: str) -> str:

@@ -7,11 +7,12 @@ from __future__ import annotations
 
 from bisect import bisect_right
 
-from logexport.merging.alignment import aligned
-from logexport.merging.points import NEVER, compare, position
-from logexport.merging.resumes import is_last_checkpoint
-from logexport.model import NO_POINTS, NO_STEP, Progress, Series, Trace
-from logexport.normalize.keys import BEST, INTERIM, LAST_LOSS, is_epoch, is_measured, is_timing
+from logexport.matching.alignment import aligned
+from logexport.matching.launches import is_last_checkpoint
+from logexport.matching.pair import Pair
+from logexport.matching.points import NEVER, compare, position
+from logexport.model import INTERIM, NO_POINTS, Progress, Series, Trace
+from logexport.normalize.keys import BEST, LAST_LOSS, is_epoch, is_measured, is_timing
 from logexport.normalize.rounding import alike, first_unlike
 from logexport.redact import REDACTED
 
@@ -63,7 +64,8 @@ def answers_for(old: Trace, progress: Progress, source: Trace) -> bool:
         return True
     if compare(old, source).conflict != NEVER:
         return False
-    return _has_last_point(old, source) or _is_its_checkpoint(old, source)
+    signs = (_has_a_result, _has_last_point, _is_its_checkpoint)
+    return any(sign(old, source) for sign in signs)
 
 
 def _is_abandoned(old: Trace, progress: Progress, step: int, resume: int, source: Trace) -> bool:
@@ -92,18 +94,19 @@ def _continues(old: Trace, progress: Progress, source: Trace) -> bool:
     return False
 
 
+def _has_a_result(old: Trace, source: Trace) -> bool:
+    """Final values come after the last point, but many traces of a finished run lack them."""
+    results = filter(is_measured, old.finals.keys() & source.finals.keys())
+    return any(alike(old.finals[key], source.finals[key]) for key in results)
+
+
 def _has_last_point(old: Trace, source: Trace) -> bool:
-    """Its final values come last of all, but many traces of a finished run lack them."""
-    results = [key for key in old.finals if is_measured(key)]
-    if any(_has_value(source._replace(curves={}), key, old.finals[key]) for key in results):
+    if not old.curves:  # it has only final values, or nothing has arrived
         return True
-    curves = {key: series for key, series in old.curves.items() if is_measured(key)} or old.curves
-    last = max((series.steps[-1] for series in curves.values()), default=NO_STEP)
-    return not curves or any(
-        position(source.curves.get(key, NO_POINTS).steps, last) is not None
-        for key, series in curves.items()
-        if series.steps[-1] == last
-    )
+    keys = list(filter(is_measured, old.curves)) or list(old.curves)
+    last = max(old.curves[key].steps[-1] for key in keys)
+    ending = (key for key in keys if old.curves[key].steps[-1] == last)
+    return any(position(source.curves.get(k, NO_POINTS).steps, last) is not None for k in ending)
 
 
 def _has_value(new: Trace, key: str, value: float) -> bool:
@@ -116,7 +119,7 @@ def _has_value(new: Trace, key: str, value: float) -> bool:
 
 def _is_its_checkpoint(old: Trace, source: Trace) -> bool:
     is_saved = source.progress.saved_step >= source.progress.last_step
-    return is_saved and not source.identity.places.isdisjoint(old.identity.places)
+    return is_saved and Pair(source, old).same_place
 
 
 def _first_missing(key: str, old: Series, new: Trace) -> int:

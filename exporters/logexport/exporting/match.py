@@ -1,4 +1,4 @@
-"""An earlier export that a run may be, and how the two fit."""
+"""An earlier export that a run is, and how the two fit."""
 
 from __future__ import annotations
 
@@ -6,16 +6,26 @@ from typing import NamedTuple
 
 from logexport.backends.protocol import Stored
 from logexport.exporting.losses import goes_further
+from logexport.matching.verdict import Verdict
 from logexport.merging.combine import combine
-from logexport.merging.sameness import Fit, relate
-from logexport.model import NO_STEP, Trace
+from logexport.model import Trace
 
 
 class Match(NamedTuple):
     stored: Stored
     held: Trace
-    fit: Fit  # of the source, first, and what is held
-    is_proven: bool  # by a digest, so the held curves are the source's own, and were not read
+    verdict: Verdict  # on the source, first, and what is held
+    is_proven: bool = False  # by a digest, so the held curves are the source's own, and unread
+
+    @property
+    def is_abandoned(self) -> bool:
+        """Whether the source was resumed from the export."""
+        return bool(self.verdict.resume and self.verdict.resume.first_is_newer)
+
+    @property
+    def abandons(self) -> bool:
+        """Whether the export was resumed from the source."""
+        return self.verdict.resume is not None and not self.is_abandoned
 
     def goes_further_than(self, source: Trace) -> bool:
         """Whether the export has results that the source lacks, and that were not abandoned."""
@@ -23,17 +33,6 @@ class Match(NamedTuple):
 
     def combined_with(self, source: Trace) -> Trace:
         held = self.held
-        if self.is_proven and not self.fit.resume:  # it has no point to add
+        if self.is_proven and not self.verdict.resume:  # it has no point to add
             held = held._replace(curves={key: s.first(1) for key, s in held.curves.items()})
-        return combine(source, held, self.fit)
-
-
-def of_nothing_arrived(source: Trace, stored: Stored, held: Trace) -> Match | None:
-    """An export that was cut short before its first point is known by its place or name alone."""
-    if stored.complete or any(stored.mark.names.curves.get(key) for key in held.curves):
-        return None
-    fit = relate(source, source._replace(identity=held.identity), second_is_export=True)
-    if not fit:
-        return None
-    evidence = fit.evidence._replace(same_span=False, last_shared=NO_STEP)
-    return Match(stored, held._replace(curves={}), fit._replace(evidence=evidence), False)
+        return combine(source, held, self.verdict)

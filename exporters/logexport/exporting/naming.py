@@ -6,8 +6,8 @@ from collections.abc import Iterable, Mapping
 from typing import NamedTuple
 
 from logexport.backends.dialect import Dialect, Names
-from logexport.model import Series, Trace, listing
-from logexport.normalize.keys import BEST, INTERIM
+from logexport.model import INTERIM, Series, Trace, listing
+from logexport.normalize.keys import BEST
 from logexport.normalize.names import canonical
 from logexport.options import Options, matching
 from logexport.redact import printable

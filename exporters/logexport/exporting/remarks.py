@@ -7,8 +7,10 @@ from collections.abc import Iterator
 from logexport.backends.dialect import Dialect
 from logexport.backends.protocol import Stored
 from logexport.errors import ExportError
+from logexport.exporting.catalog import Findings
 from logexport.exporting.labels import CHANGED, changed_params
 from logexport.exporting.match import Match
+from logexport.merging.relatives import standing
 from logexport.model import Run, own_name
 from logexport.options import Options
 
@@ -27,10 +29,28 @@ def on_what_stays(run: Run, match: Match, options: Options, dialect: Dialect) ->
         )
     if options.start_time is not None and abs(options.start_time - earlier.mark.start) > 0.001:
         yield "the run keeps its start time; --replace would change it"
-    if match.fit.resume and not match.fit.resume.first_is_newer:
-        yield f"the destination has this run as resumed after step {match.fit.resume.step}"
-    elif not match.fit.resume and match.held.progress.last_step > run.trace.progress.last_step:
+
+
+def on_a_source_behind(run: Run, match: Match) -> Iterator[str]:
+    if match.abandons and match.verdict.resume:
+        yield f"the destination has this run as resumed after step {match.verdict.resume.step}"
+    elif not match.is_abandoned and match.held.progress.last_step > run.trace.progress.last_step:
         yield "the destination already goes further than this source"
+
+
+def on_exports(findings: Findings, chosen: Stored | None) -> Iterator[str]:
+    """For `--explain`: which export the run is, and why those close to it are not."""
+    for match in findings.matches:
+        name, reason = match.stored.name, match.verdict.reason
+        if chosen and match.stored.id == chosen.id:
+            yield f"it is the export '{name}', since {reason}"
+        else:
+            yield f"the export '{name}' fits it too, since {reason}"
+    if not findings.matches:
+        yield "no export there is this training"
+    for match in findings.others:
+        if match.verdict.is_close:
+            yield standing(f"the export '{match.stored.name}'", match.verdict)
 
 
 def kept_beside(stored: Stored, refusal: ExportError) -> str:

@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from logexport.backends.protocol import Stored
 from logexport.errors import ExportError
+from logexport.explanation import Explanation
 from logexport.exporting.guard import Guard, RefusedError
 from logexport.exporting.result import Result
 from logexport.model import Run, listing
@@ -15,6 +16,9 @@ class Removal(NamedTuple):
     result: Result
     exports: list[Stored]  # the run's own comes last, so that a removal can be taken up again
     guard: Guard
+
+    def explained(self, explanation: Explanation) -> Removal:
+        return self._replace(result=self.result.explained(explanation))
 
     def carried_out(self) -> Result:
         try:

@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import Any, Literal, NamedTuple
 
 from logexport import markup
+from logexport.explanation import Explanation
 from logexport.redact import printable
 
 Status = Literal["created", "extended", "unchanged", "replaced", "removed", "planned", "failed"]
@@ -22,10 +23,14 @@ class Result(NamedTuple):
     notes: list[str]
     error: str | None = None
     training: str | None = None  # as the destination now has it
+    explanation: Explanation | None = None  # with the option `explain`
 
     @staticmethod
     def failure(name: str, source: str, error: str) -> Result:
         return Result(name, source, "failed", 0, None, [], error)
+
+    def explained(self, explanation: Explanation) -> Result:
+        return self._replace(explanation=explanation)
 
     def made_printable(self) -> Result:
         return self._replace(
@@ -37,11 +42,9 @@ class Result(NamedTuple):
         )
 
     def as_json(self) -> dict[str, Any]:
-        return {
-            key: value
-            for key, value in self._asdict().items()
-            if value or key not in ("error", "training")
-        }
+        fields = self._asdict() | {"explanation": self.explanation and self.explanation._asdict()}
+        optional = ("error", "training", "explanation")
+        return {key: value for key, value in fields.items() if value or key not in optional}
 
 
 class Report(NamedTuple):

@@ -26,7 +26,7 @@ def take_snapshot(stored: Stored, run: Run, destination: Destination) -> Snapsho
     stored = destination.current(stored)
     points, names = destination.read(stored), stored.mark.names
     if stored.mark.is_format_1:
-        trace = format_1.read_back(stored, points, run)
+        trace = format_1.read_back(stored, points, run.trace)
         progress = trace.progress
     else:
         trace = account.with_points(account.sampled(stored), stored, points)

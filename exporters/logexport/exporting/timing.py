@@ -51,22 +51,28 @@ def fresh_times(
 def later_times(
     trace: Trace, clock: Clock, options: Options, earlier: Stored, grows: bool
 ) -> Times:
+    """The times of an extension. `grows` says that it goes past the export's last step."""
     old, shift = earlier.mark, provenance_of(earlier).shift
-    # An estimate changes as the run grows. A measured time does not.
-    clock_holds = clock.kind == old.clock and (old.clock == "measured" or not grows)
     if clock.began is not None and shift is not None:
-        origin = clock.began + shift
-    elif clock_holds and clock.began is None:
-        origin = old.origin
+        origin, floor = clock.began + shift, old.start  # real dates need no help to rise
     else:
-        origin = fresh_times(trace, clock, options).origin
-    # A point that is sent again must have the time that it had, or MLflow keeps both.
-    floor = old.floor if clock_holds and not earlier.complete else old.end
-    if shift is not None and clock.began is not None:
-        floor = old.start  # real dates need no help to rise
+        origin, floor = _without_dates(trace, clock, options, earlier, grows)
     end = max(origin + clock.duration, old.end + _TICK)
     keeps_points = not grows and earlier.complete
     return Times(old.clock if keeps_points else clock.kind, old.start, origin, floor, end)
+
+
+def _without_dates(
+    trace: Trace, clock: Clock, options: Options, earlier: Stored, grows: bool
+) -> tuple[float, float]:
+    """The origin and the floor, where the source or the export has no real dates."""
+    old = earlier.mark
+    # An estimate changes as the run grows. A measured time does not.
+    clock_holds = clock.kind == old.clock and (old.clock == "measured" or not grows)
+    keeps_origin = clock_holds and clock.began is None
+    origin = old.origin if keeps_origin else fresh_times(trace, clock, options).origin
+    # A point that is sent again must have the time that it had, or MLflow keeps both.
+    return origin, old.floor if clock_holds and not earlier.complete else old.end
 
 
 def timed_curves(

@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+import time
+from array import array
+from collections.abc import Mapping
 from typing import NamedTuple
 
 from logexport.backends.dialect import Dialect, Names
@@ -28,26 +31,45 @@ class Obstacle(NamedTuple):
 
 
 def why_not_appendable(whole: Trace, match: Match) -> Obstacle | None:
-    held, resume, names = match.held, match.fit.resume, match.stored.mark.names.curves
+    """What keeps an export from being brought up to date by adding to it, if anything."""
+    held, names = match.held, match.stored.mark.names.curves
     exported = {key: series.steps for key, series in held.curves.items() if names.get(key)}
-    if match.stored.damage:
-        return Obstacle(match.stored.damage)
-    if resume and resume.first_is_newer and any(s[-1] > resume.step for s in exported.values()):
-        return Obstacle("holds steps that a resume abandoned")
-    if held.titled.difference(whole.curves, whole.finals):
-        return Obstacle("spells a metric as a table's column did")
-    if LAST_LOSS in exported and whole.has_every_loss > held.has_every_loss:
-        return Obstacle("has only the losses of a table's rows")
-    # Of an export that was cut short, a digest proves only what was meant to arrive.
-    if not (match.is_proven and match.stored.complete) and any(
-        whole.curves.get(key, NO_POINTS).steps[: len(steps)] != steps
-        for key, steps in exported.items()
-    ):
-        return Obstacle("lacks points before its last")
-    has_moved = whole.progress.last_step > held.progress.last_step and match.stored.complete
-    if held.finals and has_moved and (held.progress.ended or whole.progress.training == "finished"):
+    causes = {
+        match.stored.damage: match.stored.damage,
+        "holds steps that a resume abandoned": _holds_abandoned_steps(exported, match),
+        "spells a metric as a table's column did": held.titled - {*whole.curves, *whole.finals},
+        "has only the losses of a table's rows": (
+            LAST_LOSS in exported and whole.has_every_loss and not held.has_every_loss
+        ),
+        "lacks points before its last": _has_gaps(exported, whole, match),
+    }
+    if cause := next(filter(causes.get, causes), None):
+        return Obstacle(cause)
+    if _has_early_finals(whole, match):
         return Obstacle("has final values at an earlier step", is_final=False)
     return None
+
+
+def _holds_abandoned_steps(exported: Mapping[str, array[int]], match: Match) -> bool:
+    if not (match.is_abandoned and match.verdict.resume):
+        return False
+    return any(steps[-1] > match.verdict.resume.step for steps in exported.values())
+
+
+def _has_gaps(exported: Mapping[str, array[int]], whole: Trace, match: Match) -> bool:
+    # Of an export that was cut short, a digest proves only what was meant to arrive.
+    if match.is_proven and match.stored.complete:
+        return False
+    return any(
+        whole.curves.get(key, NO_POINTS).steps[: len(steps)] != steps
+        for key, steps in exported.items()
+    )
+
+
+def _has_early_finals(whole: Trace, match: Match) -> bool:
+    held = match.held
+    has_moved = whole.progress.last_step > held.progress.last_step and match.stored.complete
+    return bool(held.finals) and has_moved and (held.progress.ended or whole.is_finished)
 
 
 class Planner(NamedTuple):
@@ -82,55 +104,63 @@ class Planner(NamedTuple):
         )
 
     def extension(self, match: Match, replaces: list[Stored]) -> Update | None:
-        """None if there is nothing to add."""
+        """What the export lacks, or None. `replaces` are further exports that it takes in."""
         earlier, held, whole = match.stored, match.held, self.whole
         old, clock = earlier.mark, Clock(whole)
         grows = whole.progress.last_step > held.progress.last_step
-        resends_finals = grows and earlier.complete and whole.progress.training == "finished"
-        finals = {
-            name: value
-            for name, value in exported_finals(whole, self.names).items()
-            if resends_finals
-            or name not in earlier.finals
-            or not alike(value, earlier.finals[name])
-        }
         # An export that was cut short has the times of all that was meant to arrive.
         is_longer = grows if earlier.complete else self.exported_points > old.exported_points
         times = timing.later_times(whole, clock, self.options, earlier, is_longer)
         curves = timing.timed_curves(whole, self.names, clock, times, held)
-        params, tags = self._labels(match)
-        if earlier.complete:
-            has_news = self._status(earlier) != old.training or facts_of(whole) != facts_of(held)
-            has_news |= whole.progress.steps != held.progress.steps
-            has_news |= bool(replaces) or whole.progress.safe_step > held.progress.safe_step
-        else:  # only a source that has all that was meant to arrive can complete it
-            has_news = self.exported_points >= old.exported_points
-        if not (curves or finals or has_news):
-            if not (earlier.complete and (params or tags)):
+        finals, labels = self._new_finals(earlier, grows), self._labels(match)
+        if not (curves or finals or self._has_news(match, replaces)):
+            if not (earlier.complete and any(labels)):
                 return None
             times = timing.Times.of(old)
-
-        was = account.provenance_of(earlier)
-        is_mixed = was.is_mixed or not (match.is_proven or not held.curves)
-        provenance = self._provenance() if curves or self._is_all_in_source() else was
-        provenance = provenance._replace(is_mixed=is_mixed, shift=times.shift(clock))
-        traced = self._traced(match)
-        # Timings that another trace gave are not the saved state's, and must not be taken for it.
-        if is_mixed and (match.is_proven or not match.fit.evidence.same_timings):
-            traced = traced._replace(
-                progress=traced.progress._replace(timed_step=held.progress.timed_step)
-            )
+        provenance = self._later_provenance(match, bool(curves))._replace(shift=times.shift(clock))
+        traced = self._later_trace(match, provenance)
         mark = self._mark(old.key, times, traced, provenance, earlier)._replace(
             name=old.name, run_name=old.run_name, replaces=[s.reference for s in replaces]
         )
-        return self._update(earlier.name, mark)._replace(
-            earlier=earlier,
-            replaces=replaces,
-            curves=curves,
-            finals=finals,
-            params=params,
-            tags=tags,
+        update = self._update(earlier.name, mark)._replace(
+            earlier=earlier, replaces=replaces, curves=curves, finals=finals
         )
+        return labels.added(update)
+
+    def _new_finals(self, earlier: Stored, grows: bool) -> dict[str, float]:
+        """Those that the export lacks, or all where they have to move to a later step."""
+        finals = exported_finals(self.whole, self.names)
+        if grows and earlier.complete and self.whole.is_finished:
+            return finals
+        held = earlier.finals
+        return {n: v for n, v in finals.items() if n not in held or not alike(v, held[n])}
+
+    def _has_news(self, match: Match, replaces: list[Stored]) -> bool:
+        """Whether the mark has to be written although no value is new."""
+        earlier, held, whole = match.stored, match.held, self.whole
+        if not earlier.complete:  # only a source that has all that was meant to arrive completes it
+            return self.exported_points >= earlier.mark.exported_points
+        return (
+            bool(replaces)
+            or self._status(earlier) != earlier.mark.training
+            or facts_of(whole) != facts_of(held)
+            or whole.progress.steps != held.progress.steps
+            or whole.progress.safe_step > held.progress.safe_step
+        )
+
+    def _later_provenance(self, match: Match, adds_points: bool) -> Provenance:
+        was = account.provenance_of(match.stored)
+        is_mixed = was.is_mixed or not (match.is_proven or not match.held.curves)
+        provenance = self._provenance() if adds_points or self._is_all_in_source() else was
+        return provenance._replace(is_mixed=is_mixed)
+
+    def _later_trace(self, match: Match, provenance: Provenance) -> Trace:
+        """Timings that another trace gave are not the saved state's, and must not pass for them."""
+        traced = self._traced(match)
+        if provenance.is_mixed and (match.is_proven or not match.verdict.evidence.same_timings):
+            progress = traced.progress._replace(timed_step=match.held.progress.timed_step)
+            return traced._replace(progress=progress)
+        return traced
 
     def _labels(self, match: Match | None) -> Labels:
         held = Labels.of(self.inherited)
@@ -143,13 +173,11 @@ class Planner(NamedTuple):
         """Whether the source's params are the run's latest. A header's view of them is not."""
         if match is None:
             return True
-        is_behind = self.run.trace.progress.last_step < self.whole.progress.last_step or (
-            match.fit.resume and not match.fit.resume.first_is_newer
-        )
+        is_behind = self.run.trace.progress.last_step < self.whole.progress.last_step
         knows_less = (
             self.run.trace.identity.has_full_arguments < match.held.identity.has_full_arguments
         )
-        return not (is_behind or knows_less)
+        return not (is_behind or match.abandons or knows_less)
 
     def _is_all_in_source(self) -> bool:
         own = self.run.trace.curves
@@ -179,6 +207,10 @@ class Planner(NamedTuple):
         provenance: Provenance,
         earlier: Stored | None,
     ) -> Mark:
+        own = {
+            "own_tags": tags_named_as_facts(self.options, self.inherited),
+            "created": account.created_at(earlier) if earlier else round(time.time(), 3),
+        }
         return Mark(
             key=key,
             exported_points=self.exported_points,
@@ -188,8 +220,7 @@ class Planner(NamedTuple):
             training=self._status(earlier),
             replaces=[],
             names=self.names,
-            account=account.encode(trace, provenance)
-            | {"own_tags": tags_named_as_facts(self.options, self.inherited)},
+            account=account.encode(trace, provenance) | own,
             **times._asdict(),
         )
 

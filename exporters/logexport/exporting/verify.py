@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from array import array
 from collections.abc import Iterator, Mapping
+from typing import TypeVar
 
 from logexport.backends.dialect import Dialect
 from logexport.backends.protocol import Curves, Points, Stored
@@ -12,6 +13,8 @@ from logexport.errors import ExportError
 from logexport.model import NO_POINTS, Series, Trace, listing, same_number
 from logexport.normalize.keys import is_epoch, is_timing
 from logexport.normalize.rounding import alike, first_unlike
+
+T = TypeVar("T")
 
 _NOTHING = Points(*NO_POINTS)
 # The first byte of a double from about 1e-34 to 1e34, which every tracker holds.
@@ -29,30 +32,48 @@ def verify(
 def _problems(
     trace: Trace, stored: Stored, held: Mapping[str, Points], dialect: Dialect, is_exact: bool
 ) -> Iterator[str]:
-    mark = stored.mark
-    for key, expected in trace.curves.items():
-        if not (name := mark.names.curves.get(key)):
-            continue
-        there = held.get(name, _NOTHING)
-        count = min(len(expected.steps), len(there.steps))
-        own, arrived = expected.first(count), Series(there.steps, there.values).first(count)
-        differences = [_first_unequal(own.steps, arrived.steps)]
-        if is_exact:
-            differences.append(_first_unequal(dialect.stored_values(own.values), arrived.values))
-        elif not (is_timing(key) or is_epoch(key)):
-            differences.append(first_unlike(own.values, arrived.values))
-        if (at := min((at for at in differences if at is not None), default=None)) is not None:
-            yield f"{name} differs from the source at step {min(own.steps[at], arrived.steps[at])}"
-        if count < len(expected.steps):
-            yield f"{name} lacks its point at step {expected.steps[count]}"
-    count = sum(len(held.get(name, _NOTHING).steps) for name in mark.names.curves.values())
-    if stored.complete and count != mark.exported_points:
-        yield f"the run holds {count:,} points where {mark.exported_points:,} were exported"
-    for key, value in trace.finals.items():
-        if name := mark.names.finals.get(key):
-            values = held.get(name, _NOTHING).values
-            if not values or not alike(values[-1], value):
-                yield f"the final value {name} is missing or differs from the source"
+    names = stored.mark.names
+    for name, expected, key in _named(trace.curves, names.curves):
+        there = Series(*held.get(name, _NOTHING)[:2])
+        # Other traces round otherwise, and have timings and epochs of their own.
+        compares = is_exact or not (is_timing(key) or is_epoch(key))
+        yield from _problems_of_curve(
+            name, expected, there, dialect if is_exact else None, compares
+        )
+    count = sum(len(held.get(name, _NOTHING).steps) for name in names.curves.values())
+    if stored.complete and count != stored.mark.exported_points:
+        yield f"the run holds {count:,} points where {stored.mark.exported_points:,} were exported"
+    yield from _problems_of_finals(trace, names.finals, held)
+
+
+def _problems_of_finals(
+    trace: Trace, names: Mapping[str, str], held: Mapping[str, Points]
+) -> Iterator[str]:
+    for name, value, _ in _named(trace.finals, names):
+        values = held.get(name, _NOTHING).values
+        if not values or not alike(values[-1], value):
+            yield f"the final value {name} is missing or differs from the source"
+
+
+def _named(by_key: Mapping[str, T], names: Mapping[str, str]) -> Iterator[tuple[str, T, str]]:
+    return ((names[key], value, key) for key, value in by_key.items() if names.get(key))
+
+
+def _problems_of_curve(
+    name: str, expected: Series, there: Series, exact_in: Dialect | None, compares_values: bool
+) -> Iterator[str]:
+    """With `exact_in`, each value must be just what that tracker makes of it."""
+    count = min(len(expected.steps), len(there.steps))
+    own, arrived = expected.first(count), there.first(count)
+    differences = [_first_unequal(own.steps, arrived.steps)]
+    if exact_in:
+        differences.append(_first_unequal(exact_in.stored_values(own.values), arrived.values))
+    elif compares_values:
+        differences.append(first_unlike(own.values, arrived.values))
+    if (at := min((at for at in differences if at is not None), default=None)) is not None:
+        yield f"{name} differs from the source at step {min(own.steps[at], arrived.steps[at])}"
+    if count < len(expected.steps):
+        yield f"{name} lacks its point at step {expected.steps[count]}"
 
 
 def _first_unequal(one: array[int] | array[float], other: array[int] | array[float]) -> int | None:

@@ -9,10 +9,10 @@ from typing import Self
 
 from logexport.backends.dialect import Dialect
 from logexport.exporting.batch import Batch
-from logexport.exporting.catalog import Written
 from logexport.exporting.destination import Destination
+from logexport.exporting.readings import Written
 from logexport.exporting.result import Observer, Report, Result
-from logexport.merging.following import Changes, Memory
+from logexport.merging.following import Changes, Given, Memory
 from logexport.options import Options
 from logexport.redact import printable
 
@@ -72,15 +72,8 @@ class Watch:
         finally:
             if self._destination.was_used and not self._stopped.is_set():
                 self._destination = self._connect()  # so that it is ready, and has no stale state
-        told = []
-        for (_, given), result in zip(sorted(changes.given.items()), report.runs, strict=True):
-            if given.key and result.error:
-                self._memory.failed(given.key)
-            elif given.key:
-                self._memory.arrived(given.key, given, result.training == "running")
-            if news := self._news_in(result, given.key or result.source):
-                told.append(news)
-                self._observer.result(news)
+        outcomes = zip(sorted(changes.given.items()), report.runs, strict=True)
+        told = list(filter(None, (self._take(given, result) for (_, given), result in outcomes)))
         if not self._memory.running:
             self._written.clear()
         vanished = [printable(f"{folder} has vanished") for folder in changes.vanished]
@@ -94,6 +87,16 @@ class Watch:
     def close(self) -> None:
         self._stopped.set()
         self._destination.stop()
+
+    def _take(self, given: Given, result: Result) -> Result | None:
+        """Remembers what became of a run, and tells of it if that is news."""
+        if given.key and result.error:
+            self._memory.failed(given.key)
+        elif given.key:
+            self._memory.arrived(given.key, given, result.training == "running")
+        if news := self._news_in(result, given.key or result.source):
+            self._observer.result(news)
+        return news
 
     def _news_in(self, result: Result, subject: object) -> Result | None:
         if result.error:

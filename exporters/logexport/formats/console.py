@@ -201,7 +201,9 @@ def _traces(scan: Scan, table: Table, chain: list[_Numbered]) -> list[Trace]:
         {n: 1 for n, at in enumerate(kept) if scan.series[rows[at]] == SUMMARY}
     )
     said = last.launch.said
-    header = {"max_steps": last.launch.planned, "num_train_epochs": said.get("epochs")}
+    # A bar that the training went past is another's, such as an evaluation's.
+    planned = last.launch.planned if (last.launch.planned or 0) >= max(steps) else None
+    header = {"max_steps": planned, "num_train_epochs": said.get("epochs")}
     stated = {
         key: said[key]
         for key in ("per_device_train_batch_size", "gradient_accumulation_steps")

@@ -19,6 +19,8 @@ from logexport.normalize.keys import DATE, STAMPS, is_evaluation
 
 Record = dict[str, float]
 
+ARGUMENTS_TAG, MODEL_TAG = "args/text_summary", "model_config/text_summary"
+
 _BLOCK = 1024 * 1024
 _MOST_LAYOUTS = 32
 # What the Trainer adds to a record after its epoch.
@@ -33,6 +35,14 @@ class _Event(NamedTuple):
     step: int
     date: float
     numbers: Record
+    texts: dict[str, str]
+
+
+class Announcement(NamedTuple):
+    """What the callback writes when a launch begins."""
+
+    date: float
+    texts: dict[str, str]  # by tag
 
 
 class _Layout(NamedTuple):
@@ -47,7 +57,8 @@ class _Layout(NamedTuple):
 
 class EventReader:
     def __init__(self) -> None:
-        self.texts: dict[str, str] = {}  # the first under each tag
+        self.announcements: dict[int, Announcement] = {}  # by the row of the next record
+        self.rows = 0  # the records so far, without those of `last_records`
         self.began: float | None = None
         self.is_damaged = False
         self.rest = b""
@@ -57,7 +68,8 @@ class EventReader:
     def records(self, stream: IO[bytes]) -> Iterator[list[Record]]:
         """In chunks, up to the end of the file or to where it is cut off or damaged."""
         yield from self.whole_records(stream)
-        yield self.last_records()
+        yield (last := self.last_records())
+        self.rows += len(last)
 
     def whole_records(self, stream: IO[bytes]) -> Iterator[list[Record]]:
         """Without the last, if more of it may follow. Its bytes are left in `rest`."""
@@ -65,7 +77,7 @@ class EventReader:
         while not self.is_damaged and (block := stream.read(max(_BLOCK, len(self.rest)))):
             data = self.rest + block
             records, used = self._unpack(data, is_last=False)
-            self.rest = data[used:]
+            self.rest, self.rows = data[used:], self.rows + len(records)
             yield records
             if len(self.rest) > limits.PIECE_BYTES:
                 raise limits.too_large("one event", limits.PIECE_BYTES)
@@ -95,6 +107,7 @@ class EventReader:
             else:
                 if not (events := self._parse_record(data, at, is_last)):
                     break
+                self._take_texts(events[0], self.rows + len(records))
                 records += self._record_of(events, data)
                 at = events[-1].end
         if sums and tfrecord.masked(sums) != b"".join(stated):
@@ -147,10 +160,17 @@ class EventReader:
             return None
         if self.began is None and 0 < event.wall_time < limits.LATEST_DATE:
             self.began = event.wall_time
-        return _Event(at, end, event.step, event.wall_time, self._numbers(event))
+        return _Event(at, end, event.step, event.wall_time, *self._values(event))
 
-    def _numbers(self, event: Any) -> Record:
-        numbers = {}
+    def _take_texts(self, event: _Event, row: int) -> None:
+        """A launch that logged nothing leaves its place to the next."""
+        if ARGUMENTS_TAG in event.texts:
+            self.announcements[row] = Announcement(event.date, dict(event.texts))
+        elif MODEL_TAG in event.texts and row in self.announcements:
+            self.announcements[row].texts[MODEL_TAG] = event.texts[MODEL_TAG]
+
+    def _values(self, event: Any) -> tuple[Record, dict[str, str]]:
+        numbers, texts = {}, {}
         for value in event.summary.value:
             key, tensor = unprefixed(value.tag) or value.tag, value.tensor
             if value.HasField("simple_value"):
@@ -158,8 +178,8 @@ class EventReader:
             elif len(floats := [*tensor.float_val, *tensor.double_val]) == 1:
                 numbers[key] = floats[0]
             elif tensor.string_val:
-                self.texts.setdefault(value.tag, tensor.string_val[0].decode(errors="replace"))
-        return numbers
+                texts[value.tag] = tensor.string_val[0].decode(errors="replace")
+        return numbers, texts
 
     def _record_of(self, events: list[_Event], data: bytes) -> list[Record]:
         numbers = {key: value for event in events for key, value in event.numbers.items()}

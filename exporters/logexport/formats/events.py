@@ -13,10 +13,17 @@ from logexport import limits, tfrecord
 from logexport.errors import ForeignFileError, NoRunError, SourceError
 from logexport.formats.bookmarks import go_to_bookmark, set_bookmark
 from logexport.formats.content import BLOCK, Content, Format
-from logexport.formats.event_records import EventReader, Record, has_usable_dates
+from logexport.formats.event_launches import Part, parts_of
+from logexport.formats.event_records import (
+    ARGUMENTS_TAG,
+    MODEL_TAG,
+    EventReader,
+    Record,
+    has_usable_dates,
+)
 from logexport.formats.objects import without_placeholders
 from logexport.formats.settings import parse_json_settings
-from logexport.model import Identity, Settings, Trace, short_digest
+from logexport.model import EVALUATION, EVENTS, Identity, Settings, Trace, short_digest
 from logexport.normalize.keys import DATE, ENDING, STEP, is_evaluation
 from logexport.normalize.records import normalize
 from logexport.normalize.table import Column, Table, tabulate
@@ -24,11 +31,10 @@ from logexport.normalize.values import to_number
 from logexport.sources.files import File
 from logexport.sources.layout import ARGUMENTS, MODEL
 
-KIND = "events"
-
 _NO_MARKS = "this event file has neither the arguments nor the losses of a Trainer"
-_ARGUMENTS_TAG = "args/text_summary"
-_TEXTS = {_ARGUMENTS_TAG: ARGUMENTS, "model_config/text_summary": MODEL}
+_MARKS = (ARGUMENTS_TAG.encode(), b"train/epoch", b"eval/samples_per_second")
+_DAMAGED = "the event file is damaged; what comes before the damage is kept"
+_TEXTS = {ARGUMENTS_TAG: ARGUMENTS, MODEL_TAG: MODEL}
 _NAME = r"tfevents\.(\d{1,12})\.(.*\.\d+)\.(\d{1,9})$"  # the time, the host and process, a number
 
 
@@ -39,23 +45,24 @@ def _recognises(content: Content) -> bool:
 def _read(content: Content) -> list[Trace]:
     if tfrecord.OWN_FILES in content.file.name:
         raise ForeignFileError("this event file is an export of logexport's own")
-    if not any(mark in content.first_bytes for mark in (_ARGUMENTS_TAG.encode(), b"train/epoch")):
+    if not any(mark in content.first_bytes for mark in _MARKS):
         raise ForeignFileError(_NO_MARKS)
     files = _launch(content)
     reader, table = _tabulated(files)
-    settings = {role: _settings(reader.texts[t]) for t, role in _TEXTS.items() if t in reader.texts}
-    _check_marks(table, settings)
-    columns = table.columns
-    columns[STEP] = columns.pop("step")
-    if not has_usable_dates(columns[DATE].values):
-        del columns[DATE]
-    if not settings and all(is_evaluation(key) for key in columns if key.endswith("loss")):
-        _mark_evaluation_job(table)
-    traces = normalize(table, in_checkpoint=True)  # it can stop anywhere, so no summary is assumed
-    notes = ["the event file is damaged; what comes before the damage is kept"] * reader.is_damaged
-    began = reader.began if DATE in columns else None
-    names = frozenset((short_digest(file.name), 0) for file in files)
-    return [_described(trace, settings, began, names).noting(*notes) for trace in traces]
+    _check_marks(table, has_arguments=bool(reader.announcements))
+    table.columns[STEP] = table.columns.pop("step")
+    if not has_usable_dates(table.columns[DATE].values):
+        del table.columns[DATE]
+    identity = Identity(
+        launches=frozenset((short_digest(file.name), 0) for file in files),
+        processes=frozenset(map(short_digest, _process_of(content.file))),
+    )
+    traces = [
+        trace._replace(identity=identity._replace(kinds=trace.identity.kinds))
+        for part in parts_of(table, reader.announcements)
+        for trace in _traces(table, part, reader.began)
+    ]
+    return [trace.noting(_DAMAGED) if reader.is_damaged else trace for trace in traces]
 
 
 FORMAT = Format(_recognises, _read, _recognises)
@@ -90,7 +97,7 @@ def _same_process(file: File, beside: Mapping[str, File]) -> list[File]:
 
 def _has_arguments(file: File) -> bool:
     with suppress(OSError, SourceError), file.open() as stream:
-        return _ARGUMENTS_TAG.encode() in stream.read(BLOCK)
+        return ARGUMENTS_TAG.encode() in stream.read(BLOCK)
     return False
 
 
@@ -103,7 +110,9 @@ def _tabulated(files: list[File]) -> tuple[EventReader, Table]:
         table = tabulate(reader.whole_records(stream), {}, mark and mark.table)
         if not reader.is_damaged:
             set_bookmark(first, stream, stream.tell() - len(reader.rest), table, copy(reader))
-    rest = [reader.last_records(), *(chunk for file in later for chunk in _records(reader, file))]
+    rest = [reader.last_records()]
+    reader.rows += len(rest[0])
+    rest += [chunk for file in later for chunk in _records(reader, file)]
     return reader, tabulate(rest, {}, table) if any(rest) else table
 
 
@@ -112,18 +121,42 @@ def _records(reader: EventReader, file: File) -> Iterator[list[Record]]:
         yield from reader.records(stream)
 
 
-def _check_marks(table: Table, settings: Mapping[str, Settings]) -> None:
-    has_marks = "epoch" in table.columns and any(key.endswith("loss") for key in table.columns)
-    if ARGUMENTS not in settings and not has_marks:
+def _process_of(file: File) -> list[str]:
+    """The host and the process id in a file's name, if it has them."""
+    name = re.search(_NAME, file.name)
+    return [name[2]] if name else []
+
+
+def _check_marks(table: Table, has_arguments: bool) -> None:
+    # A Trainer that has not trained has no epoch to log beside an evaluation.
+    has_stamp = "epoch" in table.columns or "eval_samples_per_second" in table.columns
+    has_marks = has_stamp and any(key.endswith("loss") for key in table.columns)
+    if not has_arguments and not has_marks:
         raise ForeignFileError(_NO_MARKS)
     if not table.length:
         raise NoRunError("the event file has no numbers: training stopped before it logged any")
 
 
-def _mark_evaluation_job(table: Table) -> None:
-    """With no training before them, evaluations at one step are results and no curve."""
-    if len(set(table.columns[STEP].values)) == 1:
+def _traces(whole: Table, part: Part, opened: float | None) -> list[Trace]:
+    """`opened` is the date of the file's first event."""
+    table = whole if len(part.rows) == whole.length else whole.of_rows(part.rows)
+    texts = part.launches[-1].texts if part.launches else {}
+    settings = {role: _settings(texts[tag]) for tag, role in _TEXTS.items() if tag in texts}
+    if not texts and _is_evaluation_job(table):
         table.columns[ENDING] = Column.of({0: 1.0})
+    began = None
+    if DATE in table.columns:
+        dates = [table.columns[DATE].values[0], *(launch.date for launch in part.launches[:1])]
+        began = min(filter(None, dates)) if part.rows.start else opened
+    # It can stop anywhere, so no summary is assumed. A launch that logs a step again replaces it.
+    traces = normalize(table, in_checkpoint=True, is_appended=len(part.launches) > 1)
+    return [_described(trace, settings, began) for trace in traces]
+
+
+def _is_evaluation_job(table: Table) -> bool:
+    """With no training before them, evaluations at one step are results and no curve."""
+    has_trained = not all(is_evaluation(key) for key in table.columns if key.endswith("loss"))
+    return not has_trained and len(set(table.columns[STEP].values)) == 1
 
 
 def _settings(text: str) -> Settings:
@@ -133,12 +166,7 @@ def _settings(text: str) -> Settings:
     return {}
 
 
-def _described(
-    trace: Trace,
-    settings: dict[str, Settings],
-    began: float | None,
-    files: frozenset[tuple[str, int]],
-) -> Trace:
+def _described(trace: Trace, settings: dict[str, Settings], began: float | None) -> Trace:
     planned = to_number(settings.get(ARGUMENTS, {}).get("max_steps"))
     # The callback logs the summary of every training that ends, so one without it did not.
     progress = trace.progress._replace(
@@ -146,9 +174,7 @@ def _described(
     )
     timing = trace.timing._replace(began=began)
     return trace._replace(
-        identity=Identity(
-            kinds=frozenset({KIND if trace.curves else "evaluation"}), launches=files
-        ),
+        identity=Identity(kinds=frozenset({EVENTS if trace.curves else EVALUATION})),
         progress=progress,
         timing=timing,
         settings={role: values for role, values in settings.items() if values},

@@ -15,7 +15,7 @@ from logexport.formats.histories import history_table, traces_of_table
 from logexport.formats.json_text import json_cells, json_grid
 from logexport.formats.python_text import parse_python
 from logexport.formats.titles import NO_VALUE, Headings
-from logexport.model import Settings, StepKind, Trace
+from logexport.model import CARD, Settings, StepKind, Trace
 from logexport.normalize.epoch_rows import Anchor, steps_of_epochs
 from logexport.normalize.keys import ENDING
 from logexport.normalize.table import Column, Grid, Table
@@ -65,7 +65,7 @@ class Surroundings(NamedTuple):
 
 
 def read_table(kind: str, titles: list[str], rows: list[list[str]], around: Surroundings) -> Trace:
-    headings = Headings(titles)
+    headings = Headings(titles, is_card=kind == CARD)
     keys = headings.keys
     if (grid := json_grid(keys, rows)) and _has_rising_steps(grid):  # as long tables have
         return _trace(kind, headings, grid, "logged", around)

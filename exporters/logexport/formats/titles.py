@@ -24,7 +24,8 @@ _KEYS = {
 
 
 class Headings:
-    def __init__(self, headings: list[str]) -> None:
+    def __init__(self, headings: list[str], is_card: bool = False) -> None:
+        self._is_card = is_card
         headings = [
             " ".join(heading.strip("* \t").split()) or heading.strip() for heading in headings
         ]
@@ -84,6 +85,8 @@ class Headings:
             return key
         if heading.isupper() and re.match(r"(?:EVAL|TRAIN|TEST)_|LEARNING_RATE|GRAD_NORM", heading):
             return heading.lower()
+        if self._is_card and heading[:1].islower() and not is_evaluation(heading):
+            return f"eval_{heading}"  # Sentence Transformers lists its evaluators' scores so
         if " / " in heading or heading[:1].islower():  # Unsloth's are training keys
             return heading.replace(" / ", "/") if self.has_training_loss else heading
         words = re.sub(r"(?i)^(?:eval|evaluation|validation) ", "", heading)

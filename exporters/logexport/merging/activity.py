@@ -17,7 +17,7 @@ def is_recent(moment: float | None) -> bool:
 def status_of(run: Run, whole: Trace | None = None, was_running: bool = False) -> Status:
     """`whole` is the run's trace with what its export has. A file's date alone may be a copy's."""
     trace = whole or run.trace
-    if trace.progress.training == "finished" or trace.progress.has_final_model:
+    if trace.is_finished or trace.progress.has_final_model or trace.progress.was_followed:
         return trace.progress.training
     own_date = trace.timing.ended or trace.timing.last_logged
     signs = (

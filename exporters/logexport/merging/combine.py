@@ -4,17 +4,17 @@ from __future__ import annotations
 
 import math
 from array import array
+from bisect import bisect_left, bisect_right
 from collections.abc import Mapping
-from typing import get_args
+from typing import Any, get_args
 
-from logexport.merging import arguments
-from logexport.merging.alignment import aligned
-from logexport.merging.points import final_points, overlap, picked
-from logexport.merging.sameness import Fit
+from logexport.matching import arguments
+from logexport.matching.alignment import aligned
+from logexport.matching.points import final_points, overlap, picked, within
+from logexport.matching.verdict import Resume, Verdict
 from logexport.model import (
-    NO_POINTS,
+    INTERIM,
     NO_STEP,
-    PRINTED_KINDS,
     Identity,
     Progress,
     Series,
@@ -23,30 +23,17 @@ from logexport.model import (
     Trace,
 )
 from logexport.normalize.clock import END
-from logexport.normalize.keys import INTERIM, LAST_LOSS, is_epoch, is_timing
+from logexport.normalize.keys import LAST_LOSS, is_epoch, is_timing
 from logexport.normalize.rounding import alike, finer_positions
 
 
-def combine(first: Trace, second: Trace, fit: Fit) -> Trace:
-    """The one that goes further leads. Where nothing else decides, the first does."""
+def combine(first: Trace, second: Trace, verdict: Verdict) -> Trace:
+    """Joins two accounts. The one that goes further leads; where nothing decides, the first."""
     first, second = aligned(first, second), aligned(second, first)
-    if fit.resume:
-        newer, older = (first, second) if fit.resume.first_is_newer else (second, first)
-        resumes = tuple(sorted({*newer.progress.resumes, fit.resume.step}))
-        first = newer._replace(progress=newer.progress._replace(resumes=resumes))
-        second = _abandoned_after(older, fit.resume.step)
-    lead, rest = first, second
-    if second.progress.last_step > first.progress.last_step:
-        lead, rest = second, first
-    if rest.progress.ended and rest.progress.last_step < lead.progress.last_step:
-        rest = _gone_past(rest)
-    # A state has all launches' points, and may have been given the first one's arguments.
-    is_last_launch = (
-        rest.progress.lacks_start and rest.progress.last_step == lead.progress.last_step
-    )
-    latest, former = (
-        (rest, lead) if is_last_launch and not lead.progress.lacks_start else (lead, rest)
-    )
+    if verdict.resume:
+        first, second = _after_resume(first, second, verdict.resume)
+    lead, rest = _lead_and_rest(first, second)
+    latest, former = _by_launch(lead, rest)
     return Trace(
         curves=_curves(lead, rest),
         finals=_finals(lead, rest),
@@ -65,22 +52,65 @@ def combine(first: Trace, second: Trace, fit: Fit) -> Trace:
         origins=tuple(sorted(first.origins + second.origins)),
         is_supplement=first.is_supplement and second.is_supplement,
         notes=tuple(dict.fromkeys(first.notes + second.notes)),
+        files=first.files + second.files,
+        reasons=first.reasons + second.reasons,
     )
 
 
 def union(main: Series, other: Series) -> Series:
     """The points of both. At a shared step, the first one's."""
-    count = min(len(main.steps), len(other.steps))
-    if main.steps is other.steps or main.steps[:count] == other.steps[:count]:
-        is_longer = count == len(other.steps)
-        return main if is_longer else Series(other.steps, main.values + other.values[count:])
-    by_step = dict(zip(*other, strict=True)) | dict(zip(*main, strict=True))
-    steps = sorted(by_step)
-    return Series(array("q", steps), array("d", map(by_step.__getitem__, steps)))
+    shared = within(other, main)
+    if shared.steps != within(main, shared).steps:
+        by_step = dict(zip(*shared, strict=True)) | dict(zip(*main, strict=True))
+        steps = sorted(by_step)
+        main = Series(array("q", steps), array("d", map(by_step.__getitem__, steps)))
+    if len(shared.steps) == len(other.steps):
+        return main
+    if not main.steps:
+        return other
+    before, after = (
+        bisect_left(other.steps, main.steps[0]),
+        bisect_right(other.steps, main.steps[-1]),
+    )
+    values = other.values[:before] + main.values + other.values[after:]
+    if len(values) == len(other.steps):  # curves that share their steps go on doing so
+        return Series(other.steps, values)
+    return Series(other.steps[:before] + main.steps + other.steps[after:], values)
 
 
 def readings_through(readings: Mapping[int, float], step: int) -> dict[int, float]:
     return {at: seconds for at, seconds in readings.items() if END < at <= step}
+
+
+def _after_resume(first: Trace, second: Trace, resume: Resume) -> tuple[Trace, Trace]:
+    """The newer of the two with its resume, and the older without what that abandoned."""
+    newer, older = (first, second) if resume.first_is_newer else (second, first)
+    resumes = tuple(sorted({*newer.progress.resumes, resume.step}))
+    newer = newer._replace(progress=newer.progress._replace(resumes=resumes))
+    return newer, _abandoned_after(older, resume.step)
+
+
+def _lead_and_rest(first: Trace, second: Trace) -> tuple[Trace, Trace]:
+    lead, rest = first, second
+    if (second.progress.last_step, bool(second.curves)) > (
+        first.progress.last_step,
+        bool(first.curves),
+    ):
+        lead, rest = second, first
+    if rest.progress.ended and rest.progress.last_step < lead.progress.last_step:
+        return lead, _gone_past(rest)
+    return lead, rest
+
+
+def _by_launch(lead: Trace, rest: Trace) -> tuple[Trace, Trace]:
+    """The one with the last launch's arguments, and the other.
+
+    A state has all launches' points, and may have been given the first one's arguments.
+    """
+    is_level = rest.progress.last_step == lead.progress.last_step
+    if is_level and rest.progress.lacks_start and not lead.progress.lacks_start:
+        return rest, lead
+    return lead, rest
 
 
 def _abandoned_after(trace: Trace, step: int) -> Trace:
@@ -98,6 +128,7 @@ def _abandoned_after(trace: Trace, step: int) -> Trace:
         progress=progress._replace(
             last_step=step,
             ended=False,
+            was_followed=False,
             saved_step=min(progress.saved_step, step),
             timed_step=min(progress.timed_step, step),
             finished_step=min(_finished_step(progress), step),
@@ -130,14 +161,18 @@ def _curves(lead: Trace, rest: Trace) -> dict[str, Series]:
             if finer := finer_positions(other_values, values):  # a copy of any kind can be rounded
                 better = picked(Series(steps, other_values), finer)
                 curves[key] = union(better, curves[key])
-    for progress in (trace.progress for trace in (lead, rest) if trace.has_every_loss):
-        steps, values = curves.pop(LAST_LOSS, NO_POINTS)
-        kept = [
-            at for at, s in enumerate(steps) if not progress.begins_after < s <= progress.last_step
-        ]
-        if kept:
-            curves[LAST_LOSS] = picked(Series(steps, values), kept)
+    for trace in (lead, rest):
+        if trace.has_every_loss and LAST_LOSS in curves:
+            _drop_last_losses(curves, trace.progress)
     return curves
+
+
+def _drop_last_losses(curves: dict[str, Series], covered: Progress) -> None:
+    """A table's stale losses say nothing more where every loss is known."""
+    series = curves.pop(LAST_LOSS)
+    steps = enumerate(series.steps)
+    if kept := [at for at, step in steps if not covered.begins_after < step <= covered.last_step]:
+        curves[LAST_LOSS] = picked(series, kept)
 
 
 def _finals(lead: Trace, rest: Trace) -> dict[str, float]:
@@ -153,38 +188,52 @@ def _by_exactness(lead: Trace, rest: Trace) -> tuple[Trace, Trace]:
     """A state has every digit, an event file seven, and what was printed often four."""
 
     def exactness(trace: Trace) -> tuple[bool, ...]:
-        kinds = trace.identity.kinds - PRINTED_KINDS
-        return trace.progress.saved_step != NO_STEP, bool(kinds - {"events"}), bool(kinds)
+        return trace.progress.saved_step != NO_STEP, trace.has_every_digit, not trace.is_printed
 
     return (rest, lead) if exactness(rest) > exactness(lead) else (lead, rest)
 
 
 def _progress(lead: Trace, rest: Trace) -> Progress:
     main, other = lead.progress, rest.progress
-    at_one_step = main.last_step == other.last_step
-    planned = main.planned_steps
-    if planned in (None, math.inf) and (other.planned_steps or 0) >= main.last_step:
-        planned = other.planned_steps
+    # Only those that reach the last step can say how training ended.
+    at_the_end = [main, other] if main.last_step == other.last_step else [main]
     starts = [trace.progress.begins_after for trace in (lead, rest) if trace.has_every_loss]
-    numbered = [trace.progress.steps for trace in (lead, rest) if trace.curves]
-    surest = min(numbered, key=get_args(StepKind).index, default=main.steps)
-    return Progress(
-        last_step=main.last_step,
-        planned_steps=planned,
-        ended=main.ended or (at_one_step and other.ended),
-        has_final_model=main.has_final_model or (at_one_step and other.has_final_model),
+    return main._replace(
+        planned_steps=_planned_steps(main, other),
         saved_step=max(main.saved_step, other.saved_step),
         timed_step=max(main.timed_step, other.timed_step),
         save_interval=main.save_interval or other.save_interval,
+        log_interval=main.log_interval or other.log_interval,
         resumes=tuple(sorted({*main.resumes, *other.resumes})),
         begins_after=min(starts or [main.begins_after, other.begins_after]),
         skips_losses=not starts and (main.skips_losses or other.skips_losses),
-        is_open_ended=all(p.is_open_ended or not p.ended for p in (main, other))
-        and (main.is_open_ended or (at_one_step and other.is_open_ended)),
-        steps=surest if at_one_step else main.steps,
-        log_interval=main.log_interval or other.log_interval,
+        steps=_surest_steps(lead, rest),
         finished_step=max(map(_finished_step, (main, other))),
+        **_ending(at_the_end, other),
     )
+
+
+def _ending(at_the_end: list[Progress], other: Progress) -> dict[str, Any]:
+    is_end_known = any(p.ended and not p.is_open_ended for p in (*at_the_end, other))
+    return {
+        "ended": any(progress.ended for progress in at_the_end),
+        "has_final_model": any(progress.has_final_model for progress in at_the_end),
+        "was_followed": any(progress.was_followed for progress in at_the_end),
+        "is_open_ended": not is_end_known and any(p.is_open_ended for p in at_the_end),
+    }
+
+
+def _planned_steps(main: Progress, other: Progress) -> float | None:
+    if main.planned_steps in (None, math.inf) and (other.planned_steps or 0) >= main.last_step:
+        return other.planned_steps
+    return main.planned_steps
+
+
+def _surest_steps(lead: Trace, rest: Trace) -> StepKind:
+    if lead.progress.last_step != rest.progress.last_step:
+        return lead.progress.steps
+    numbered = [trace.progress.steps for trace in (lead, rest) if trace.curves]
+    return min(numbered, key=get_args(StepKind).index, default=lead.progress.steps)
 
 
 def _finished_step(progress: Progress) -> int:
@@ -200,21 +249,27 @@ def _identity(main: Identity, other: Identity) -> Identity:
         former_arguments=main.former_arguments | other.former_arguments | other.arguments,
         has_full_arguments=main.has_full_arguments or other.has_full_arguments,
         launches=main.launches | other.launches,
+        run_names=main.run_names | other.run_names,
+        resumed_in=main.resumed_in | other.resumed_in,
+        processes=main.processes | other.processes,
+        has_rival=main.has_rival,
+        doubted_resumes=tuple(sorted({*main.doubted_resumes, *other.doubted_resumes})),
     )
 
 
 def _timing(lead: Trace, rest: Trace) -> Timing:
     main, other = lead.timing, rest.timing
     latest = max((main, other), key=_last_dated_step)
-    at_one_step = lead.progress.last_step == rest.progress.last_step
+    level = other if lead.progress.last_step == rest.progress.last_step else Timing()
     return Timing(
         dates=_united(main.dates, other.dates),
         began=main.began or other.began,
         ended=latest.ended or main.ended or other.ended,
         readings=_readings(main.readings, other.readings),
-        modified=main.modified if main.modified or not at_one_step else other.modified,
-        duration=main.duration or (other.duration if at_one_step else None),
-        last_logged=main.last_logged or (other.last_logged if at_one_step else None),
+        modified=main.modified or level.modified,
+        duration=main.duration or level.duration,
+        last_logged=main.last_logged or level.last_logged,
+        awaits_launch=main.awaits_launch and other.awaits_launch,
     )
 
 

@@ -6,8 +6,8 @@ import os
 import re
 from collections.abc import Callable, Mapping
 
+from logexport.matching.points import position
 from logexport.merging.activity import status_of
-from logexport.merging.points import position
 from logexport.model import Param, Run, Trace
 from logexport.normalize.keys import BEST, LAST_LOSS, is_evaluation, is_measured
 from logexport.normalize.names import canonical

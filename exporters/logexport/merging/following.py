@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Sequence, Set
 from dataclasses import dataclass, field
 from itertools import chain
 from time import time
@@ -11,7 +11,6 @@ from typing import Any, NamedTuple
 
 from logexport.merging.activity import is_recent, status_of
 from logexport.merging.runs import Entry, Loader, Position
-from logexport.merging.sameness import is_finished
 from logexport.model import Failure, Run
 from logexport.options import Options
 from logexport.sources.discover import NothingFound
@@ -44,6 +43,21 @@ class Memory:
     running: dict[RunKey, Entry] = field(default_factory=dict)
     retries: dict[RunKey, tuple[int, int]] = field(default_factory=dict)  # the pass, and its gap
 
+    def changed(self, stamps: dict[str, int]) -> set[str]:
+        """The groups whose files have changed, or whose next try is due."""
+        due = {folder for (folder, _), (at, _) in self.retries.items() if at <= self.passes}
+        return due | {path for path in stamps if stamps[path] != self.stamps.get(path)}
+
+    def vanished(self, gone: Set[str]) -> list[str]:
+        folders = {folder for folder, _ in self.running if folder in gone}
+        return sorted(folder for folder in folders if not os.path.lexists(folder))
+
+    def foresaw(self, group: Group) -> bool:
+        """A job makes its folder, or opens its log, well before its first point; no copy does."""
+        return group.source in self.listed or any(
+            log.file.label in self.files for log in group.logs
+        )
+
     def arrived(self, key: RunKey, given: Given, is_running: bool) -> None:
         self.retries.pop(key, None)
         self.running.pop(key, None)
@@ -70,7 +84,8 @@ def key_of(run: Run) -> RunKey:
 def fingerprint(run: Run) -> int:
     trace = run.trace
     ends = [(key, len(s.steps), s.steps[-1], s.values[-1]) for key, s in trace.curves.items()]
-    return hash(repr([ends, trace.finals, trace.header, run.params, status_of(run)]))
+    saved = trace.progress.saved_step
+    return hash(repr([ends, trace.finals, trace.header, run.params, status_of(run), saved]))
 
 
 class Changes(Loader):
@@ -83,26 +98,12 @@ class Changes(Loader):
         self._groups = {item.path: item for item in self._items if isinstance(item, Group)}
         memory.passes += 1
         stamps = {path: group.stamp for path, group in self._groups.items()}
-        changed = {path for path in stamps if stamps[path] != memory.stamps.get(path)}
-        changed |= {
-            folder for (folder, _), (due, _) in memory.retries.items() if due <= memory.passes
-        }
+        changed, gone = memory.changed(stamps), memory.stamps.keys() - stamps.keys()
+        warm = {path for path, group in self._groups.items() if changed and self._is_warm(group)}
         # A growing run's other traces are read with it, from what is kept of them.
-        self._wanted = changed | {
-            p for p, g in self._groups.items() if changed and self._is_warm(g)
-        }
-        gone = memory.stamps.keys() - stamps.keys()
-        self.vanished = sorted(
-            {f for f, _ in memory.running if f in gone and not os.path.lexists(f)}
-        )
-        # A job makes its folder, or opens its log, well before its first point. A copy does not.
-        self._awaited = {
-            path
-            for path, group in self._groups.items()
-            if path in changed and self._is_warm(group)
-            if group.source in memory.listed
-            or any(log.file.label in memory.files for log in group.logs)
-        }
+        self._wanted = changed | warm
+        self.vanished = memory.vanished(gone)
+        self._awaited = {path for path in changed & warm if memory.foresaw(self._groups[path])}
         self.given: dict[Position, Given] = {}
         memory.files, memory.listed, memory.stamps = files.memos, set(files.listings), stamps
         memory.ended &= stamps.keys() - changed
@@ -120,22 +121,31 @@ class Changes(Loader):
             yield entry
 
     def _changed(self) -> Iterator[Entry]:
-        memory, open_ended = self._memory, set()
+        memory, open_ended = self._memory, set[str]()
         for entry in super().__iter__():
             if isinstance(run := entry.run, Failure):
-                yield from [entry] * (not isinstance(run, NothingFound))
+                if not isinstance(run, NothingFound):
+                    yield entry
                 continue
-            memory.sizes[key_of(run)] = run.trace.points, run.grew_at
-            if is_finished(run.trace) and run.folder not in open_ended:
-                memory.ended.add(run.folder)
-            else:
-                open_ended.add(run.folder)
-                memory.ended.discard(run.folder)
-            self._let_go_unless_warm(self._groups[run.folder])
-            if memory.delivered.get(key_of(run)) != fingerprint(run):
+            self._remember(run, open_ended)
+            if run.trace.timing.awaits_launch:
+                memory.stamps[run.folder] = 0  # so that each pass looks again
+            elif memory.delivered.get(key_of(run)) != fingerprint(run):
                 yield entry
         for group in self._groups.values():
             self._let_go_unless_warm(group)
+
+    def _remember(self, run: Run, open_ended: set[str]) -> None:
+        """`open_ended` has the folders in which this pass has seen an unfinished run."""
+        memory = self._memory
+        memory.sizes[key_of(run)] = run.trace.points, run.grew_at
+        has_ended = run.trace.is_finished and not run.trace.timing.awaits_launch
+        if has_ended and run.folder not in open_ended:
+            memory.ended.add(run.folder)
+        else:
+            open_ended.add(run.folder)
+            memory.ended.discard(run.folder)
+        self._let_go_unless_warm(self._groups[run.folder])
 
     def _fallen_silent(self) -> Iterator[Entry]:
         """From memory, since their files may be gone."""

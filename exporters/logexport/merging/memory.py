@@ -12,7 +12,7 @@ from logexport.formats.content import Intervals
 from logexport.formats.csv_table import RUN_COLUMN
 from logexport.formats.objects import is_trainer, read_object, read_trainer
 from logexport.formats.registry import read_traces
-from logexport.merging import arguments
+from logexport.matching import arguments
 from logexport.merging.assemble import named
 from logexport.merging.folder import Outcome, placed
 from logexport.model import Origin, Trace, short_digest

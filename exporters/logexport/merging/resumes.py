@@ -1,20 +1,11 @@
-"""What a trace shows of having been resumed from a checkpoint."""
+"""What a trace shows of having been resumed from a checkpoint, and of when it saves one."""
 
 from __future__ import annotations
 
 import math
 import posixpath
 
-from logexport.model import (
-    CARD,
-    NO_POINTS,
-    NO_STEP,
-    SUMMARY_KEYS,
-    Progress,
-    Settings,
-    Trace,
-    short_digest,
-)
+from logexport.model import CARD, NO_POINTS, NO_STEP, SUMMARY_KEYS, Settings, Trace, short_digest
 from logexport.normalize.values import to_number
 from logexport.sources import layout
 
@@ -23,11 +14,7 @@ _OF_A_LAUNCH = SUMMARY_KEYS - {"total_flos"}
 
 def with_resume(trace: Trace, place: str | None) -> Trace:
     """`place` is the trace's output folder, from which a named checkpoint's is worked out."""
-    given: Settings = {
-        key: value
-        for name in layout.ARGUMENT_FILES
-        for key, value in trace.settings.get(name, {}).items()
-    }
+    given = given_arguments(trace)
     progress, identity = trace.progress, trace.identity
     begins_after = _begins_after(trace, given)
     resumes = {begins_after} - {NO_STEP}
@@ -36,7 +23,9 @@ def with_resume(trace: Trace, place: str | None) -> Trace:
         if step := layout.checkpoint_number(name):
             resumes.add(step)
             places = _resolved(folder, str(given.get("output_dir")).replace("\\", "/"), place)
-            identity = identity._replace(places=identity.places.union(map(short_digest, places)))
+            identity = identity._replace(
+                resumed_in=identity.resumed_in.union(map(short_digest, places))
+            )
     if begins_after != NO_STEP:
         identity = identity._replace(launches=frozenset())
         trace = trace._replace(timing=trace.timing._replace(began=None))
@@ -51,20 +40,13 @@ def with_resume(trace: Trace, place: str | None) -> Trace:
     )
 
 
-def is_last_checkpoint(run: Progress, resume: int, launch: Trace) -> bool:
-    """Whether a launch that logs after the step `resume` began at the run's last checkpoint.
-
-    That is the last one known to be saved, or a later one that was due before the run stopped.
-    """
-    reach = launch.progress.log_interval or run.log_interval or 1
-    known = max(run.safe_step, *run.resumes, NO_STEP)
-    checkpoints = [known]
-    if interval := run.save_interval:
-        # A job can die while it saves, and can save after the last line that it logged.
-        first = (run.last_step - 1) // interval * interval
-        due = range(first, run.last_step + (run.log_interval or 1) + 1, interval)
-        checkpoints += [step for step in due if step > known]
-    return any(step > 0 and resume - reach < step <= resume for step in checkpoints)
+def given_arguments(trace: Trace) -> Settings:
+    """The training arguments of all its files. Where two differ, the Trainer's own hold."""
+    return {
+        key: value
+        for name in layout.ARGUMENT_FILES
+        for key, value in trace.settings.get(name, {}).items()
+    }
 
 
 def save_interval(trace: Trace, given: Settings) -> int:
@@ -76,9 +58,16 @@ def save_interval(trace: Trace, given: Settings) -> int:
     if strategy != "steps":
         return 0
     interval = to_number(given.get("save_steps")) or 0
-    if 0 < interval < 1:  # a share of the whole training
+    if 0 < interval < 1:  # a share of the whole training, rounded up
         interval = -(-interval * (trace.progress.planned_steps or 0) // 1)
     return trace.progress.save_interval or _whole(interval)
+
+
+def without_idle_summary(finals: dict[str, float]) -> dict[str, float]:
+    """A finished job that is queued again takes no step, and sums that up as a loss of 0."""
+    if finals.get("train_loss") != 0 or not finals.get("train_runtime", 1) < 1:
+        return finals
+    return {key: value for key, value in finals.items() if key not in _OF_A_LAUNCH}
 
 
 def _log_interval(trace: Trace, given: Settings) -> int:
@@ -92,13 +81,6 @@ def _whole(steps: float) -> int:
     return round(steps) if 1 <= steps < math.inf else 0
 
 
-def without_idle_summary(finals: dict[str, float]) -> dict[str, float]:
-    """A finished job that is queued again takes no step, and sums that up as a loss of 0."""
-    if finals.get("train_loss") != 0 or not finals.get("train_runtime", 1) < 1:
-        return finals
-    return {key: value for key, value in finals.items() if key not in _OF_A_LAUNCH}
-
-
 def _begins_after(trace: Trace, given: Settings) -> int:
     """A resume's first loss lies beyond the first logging interval. A state has every loss."""
     if trace.header.get("global_step") is not None and trace.progress.saved_step != NO_STEP:
@@ -107,15 +89,26 @@ def _begins_after(trace: Trace, given: Settings) -> int:
     if trace.progress.lacks_start or not leading or CARD in trace.identity.kinds:
         return trace.progress.begins_after
     steps = leading.steps
-    interval = to_number(given.get("logging_steps")) if trace.has_every_loss else None
-    is_by_steps = interval and interval >= 1 and given.get("logging_strategy", "steps") == "steps"
-    if not is_by_steps or (trace.is_printed and len(steps) > 1):  # code can be edited afterwards
-        interval = steps[1] - steps[0] if len(steps) > 1 else None
+    interval = _first_interval(trace, given, steps[:2].tolist())
     if not interval or steps[0] <= 1.5 * interval:
         return NO_STEP
+    return _step_before(trace, steps[0] - interval)
+
+
+def _step_before(trace: Trace, checkpoint: float) -> int:
+    """The step after which a resume logs. An evaluation on start is at the checkpoint's own."""
     first = min(series.steps[0] for series in trace.curves.values())
-    # An evaluation on start is at the checkpoint's own step.
-    return first if first <= steps[0] - interval else first - 1
+    return first if first <= checkpoint else first - 1
+
+
+def _first_interval(trace: Trace, given: Settings, steps: list[int]) -> float | None:
+    """The steps before a training's first loss, by its arguments or by its first two losses."""
+    shown = steps[1] - steps[0] if len(steps) > 1 else None
+    if trace.is_printed and shown:  # code can be edited afterwards
+        return shown
+    stated = to_number(given.get("logging_steps")) or 0
+    is_by_steps = stated >= 1 and given.get("logging_strategy", "steps") == "steps"
+    return stated if is_by_steps and trace.has_every_loss else shown
 
 
 def _resolved(folder: str, output_dir: str, place: str | None) -> list[str]:

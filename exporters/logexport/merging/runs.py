@@ -14,14 +14,15 @@ from typing import NamedTuple
 from logexport.errors import OptionError
 from logexport.formats.content import Intervals
 from logexport.formats.registry import has_marks, may_have_marks
+from logexport.matching.matcher import Matcher
+from logexport.matching.verdict import Verdict
 from logexport.merging.assemble import assemble, named
 from logexport.merging.folder import Outcome, read_group
-from logexport.merging.index import Index, thinned
 from logexport.merging.memory import output_folder, read_in_memory
 from logexport.merging.merge import merge
-from logexport.merging.sameness import Fit, is_finished, relate
+from logexport.merging.relatives import Relations, Relatives
 from logexport.merging.selection import Selection, distinct_prefixes
-from logexport.model import NO_STEP, Failure, Run, Trace
+from logexport.model import NO_STEP, Failure, Origin, Run, Trace, run_names
 from logexport.options import Options
 from logexport.redact import printable
 from logexport.sources.discover import STANDARD_INPUT, NothingFound, Recogniser, discover
@@ -70,7 +71,8 @@ class Loader:
         self._intervals = Intervals(options.logging_steps, options.eval_steps)
         self._held: list[Trace] = []
         self._held_points = 0
-        self._index: Index[int] = Index()
+        self._matcher: Matcher[int] = Matcher()  # of the held runs
+        self._relatives = Relatives(options.explain)
         self._passed_over: list[Failure] = []
         self.expected_runs = len(self._items)
         self.used_patterns = self._selection.used_patterns
@@ -114,7 +116,9 @@ class Loader:
             return run
         if path := item.path if isinstance(item, Group) else output_folder(item):
             run = run._replace(folder=path)
-        return self._selection.named(run, self._prefixes.get(number, ""))
+        run = self._selection.named(run, self._prefixes.get(number, ""))
+        identity = run.trace.identity._replace(run_names=run_names(run.name))
+        return run._replace(trace=run.trace._replace(identity=identity))
 
     def _entries(self) -> Iterator[Entry]:
         # What lies outside any output folder comes first, so that each run can look for its own.
@@ -134,47 +138,54 @@ class Loader:
         yield from waiting if count else self._if_empty()
 
     def _read(self, order: list[tuple[int, object]]) -> Iterator[Entry]:
-        options = self._options
         for number, item in order:
             if isinstance(item, Loaded):
-                yield Entry((number, 0), item.run, options.after(item.options))
-                continue
-            outcome = _read_item(item, self._intervals)
-            self.expected_runs += len(outcome.runs) + bool(outcome.failure) - 1
-            self._passed_over += outcome.passed_over
-            if outcome.failure:
-                yield Entry((number, 0), outcome.failure, options)
-            for within, trace in enumerate(outcome.runs):
-                if len(self._items) > 1 and isinstance(item, Group) and self._may_grow(trace, item):
-                    self._hold(trace, (_is_lesser(trace, item), _depth(item), number, within))
-                else:
-                    again = partial(self._read_again, number, trace.origins[0].name)
-                    yield Entry((number, within), assemble(trace), options, again)
+                yield Entry((number, 0), item.run, self._options.after(item.options))
+            else:
+                yield from self._runs_of(number, item)
         held, self._held = self._held, []
         runs = merge(
             sorted(held, key=lambda t: (t.progress.saved_step == NO_STEP, t.origins)), _may_join
         )
         self.expected_runs -= len(held) - len(runs)
-        for trace in runs:
-            *_, number, within = map(int, trace.origins[0].rank)
-            yield Entry((number, within), assemble(trace), options)
+        yield from self._assembled(runs, can_read_again=False)
+
+    def _runs_of(self, number: int, item: object) -> Iterator[Entry]:
+        """The runs of one item that are complete. The others are held back."""
+        outcome = _read_item(item, self._intervals)
+        self.expected_runs += len(outcome.runs) + bool(outcome.failure) - 1
+        self._passed_over += outcome.passed_over
+        if outcome.failure:
+            yield Entry((number, 0), outcome.failure, self._options)
+        complete, held_before = [], len(self._held)
+        for within, trace in enumerate(outcome.runs):
+            trace = _positioned(trace, item, (number, within))
+            if len(self._items) > 1 and isinstance(item, Group) and self._may_grow(trace, item):
+                self._held.append(trace)
+                self._held_points += trace.points
+            else:
+                complete.append(trace)
+        for at in range(held_before, len(self._held)):
+            self._matcher.add(at, self._held[at])
+        yield from self._assembled(complete, can_read_again=True)
+
+    def _assembled(self, traces: list[Trace], can_read_again: bool) -> Iterator[Entry]:
+        origins = [trace.origins[0] for trace in traces]
+        names = [self._prefixes.get(origin.position[0], "") + origin.name for origin in origins]
+        all_relations = self._relatives.of_all(list(zip(names, traces, strict=True)))
+        for origin, trace, relations in zip(origins, traces, all_relations, strict=True):
+            again = partial(self._read_again, origin, relations) if can_read_again else None
+            yield Entry(origin.position, relations.given_to(assemble(trace)), self._options, again)
 
     def _may_grow(self, trace: Trace, group: Group) -> bool:
+        """Whether another group may add to this run, or it to another group's."""
         progress = trace.progress
-        candidates = (self._held[at] for at in self._index.candidates(trace))
-        if progress.lacks_start or any(relate(held, trace) for held in candidates):
+        if progress.lacks_start or (_is_outside(group) and progress.saved_step == NO_STEP):
             return True
-        if _is_outside(group) and progress.saved_step == NO_STEP:
+        if any(verdict.joins for verdict in self._matcher.verdicts_on(trace).values()):
             return True
-        # Only steps that no checkpoint holds can have been abandoned for a resume elsewhere.
-        is_open = not is_finished(trace) and progress.saved_step < progress.last_step
         has_room = self._held_points + trace.points <= POINTS_HELD_BACK
-        return has_room and bool(_is_lesser(trace, group) or is_open or progress.resumes)
-
-    def _hold(self, trace: Trace, rank: tuple[int, ...]) -> None:
-        self._index.add(len(self._held), thinned(trace))
-        self._held.append(trace._replace(origins=(trace.origins[0]._replace(rank=rank),)))
-        self._held_points += trace.points
+        return has_room and (trace.origins[0].is_lesser or _may_have_launches_elsewhere(trace))
 
     def _if_empty(self) -> list[Entry]:
         return [Entry((0, 0), self._nothing_found(), self._options)]
@@ -185,10 +196,11 @@ class Loader:
         name = os.path.basename(os.path.abspath(self._first_path))
         return NothingFound.of(name, self._first_path)
 
-    def _read_again(self, number: int, name: str) -> Run | None:
+    def _read_again(self, origin: Origin, relations: Relations) -> Run | None:
+        number, _ = origin.position
         for trace in _read_item(self._items[number], self._intervals).runs:
-            if trace.origins[0].name == name:
-                return self._named(assemble(trace), number)
+            if trace.origins[0].name == origin.name:
+                return self._named(relations.given_to(assemble(trace)), number)
         return None
 
 
@@ -200,19 +212,34 @@ def _depth(item: object) -> int:
     return item.name.count("/") if isinstance(item, Group) else 0
 
 
+def _positioned(trace: Trace, item: object, position: Position) -> Trace:
+    """The run with its place among all. Of two that join, the fuller and nearer names the run."""
+    is_lesser = isinstance(item, Group) and _is_lesser(trace, item)
+    rank = (is_lesser, _depth(item), *position)
+    origin = trace.origins[0]._replace(rank=rank, position=position, is_lesser=is_lesser)
+    return trace._replace(origins=(origin,))
+
+
 def _is_lesser(trace: Trace, group: Group) -> bool:
     """transformers 5 can write its events to `./runs`, which then looks like an output folder's."""
-    has_model = ARGUMENTS in (group.root_files or {})
+    has_model = ARGUMENTS in (group.root_files or {}) and not trace.is_evaluation
     return _is_outside(group) or (trace.progress.saved_step == NO_STEP and not has_model)
 
 
-def _may_join(one: Trace, other: Trace, fit: Fit) -> bool:
+def _may_have_launches_elsewhere(trace: Trace) -> bool:
+    progress = trace.progress
+    is_open = not trace.is_finished and progress.saved_step < progress.last_step
+    return is_open or progress.training == "unfinished" or bool(progress.resumes)
+
+
+def _may_join(one: Trace, other: Trace, verdict: Verdict) -> bool:
     """A plain copy of an output folder stays a source of its own. The destination has it once."""
-    (is_lesser, _, group, _), (other_is_lesser, _, other_group, _) = (
-        trace.origins[0].rank for trace in (one, other)
-    )
-    is_more_than_a_copy = is_lesser or other_is_lesser or fit.resume or fit.evidence.same_place
-    return group != other_group and bool(is_more_than_a_copy)
+    own, others = one.origins[0], other.origins[0]
+    has_learned_more = len(one.origins) + len(other.origins) > 2
+    if own.position[0] == others.position[0] and not has_learned_more:  # than their group knew
+        return False
+    is_linked = verdict.kind == "continues" or verdict.evidence.same_place
+    return own.is_lesser or others.is_lesser or is_linked
 
 
 def _read_item(item: object, intervals: Intervals) -> Outcome:

@@ -12,7 +12,6 @@ ELAPSED = "\0elapsed"  # seconds since the launch
 DATE = "\0date"  # seconds since 1970
 ENDING = "\0ending"  # the records that end a training, where no summary does
 
-INTERIM = "interim/"
 BEST = "best/"  # final values that repeat the best checkpoint's evaluation
 LAST_LOSS = "last_loss"  # in an evaluation's row, where it may be an earlier step's
 # The Trainer adds these to every record, so they are no result of training.

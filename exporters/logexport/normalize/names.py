@@ -1,7 +1,6 @@
 """Logged keys to canonical names."""
 
-from logexport.model import prefixed
-from logexport.normalize.keys import INTERIM
+from logexport.model import INTERIM, prefixed
 
 
 def canonical(key: str) -> str:

@@ -10,11 +10,11 @@ from itertools import islice
 from operator import lt
 
 from logexport.errors import NoMetricsError
-from logexport.model import FirstRecord, Progress, Series, Timing, Trace, listing
+from logexport.model import INTERIM, FirstRecord, Progress, Series, Timing, Trace, listing
 from logexport.normalize.aliases import find_aliases
 from logexport.normalize.clock import read_clock
 from logexport.normalize.datasets import qualify
-from logexport.normalize.keys import DATE, INTERIM, PLANNED, STAMPS
+from logexport.normalize.keys import DATE, PLANNED, STAMPS
 from logexport.normalize.repeats import Group, Record, spread_repeats, with_suffixes
 from logexport.normalize.steps import Branch, read_steps, split_branches, split_endings
 from logexport.normalize.table import Column, Table, packed, pick, select

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-import time
 from collections.abc import Mapping
 from typing import NamedTuple
 
@@ -135,11 +134,10 @@ class Tree:
 
     def _locate_events(self, log: Log, folder: str) -> tuple[str, Group]:
         opened = layout.launch_time(log.file.name)
-        stamp = time.strftime("%Y-%m-%d_%H-%M-%S", time.gmtime(opened)) if opened else log.suffix
-        log = log._replace(suffix=stamp, rank=(EVENTS, -opened), checkpoint=None, is_in_root=False)
+        log = log._replace(rank=(EVENTS, -opened), checkpoint=None, is_in_root=False)
         if (output := self._output_above(folder)) is None:
             source = log.file.label if log.is_named else self._system.label(folder)
-            alone = Group(log.name, source, [log._replace(places=())])
+            alone = Group(log.name, source, [log._replace(places=(self.identity(folder),))])
             return self.identity(folder) + "\0events", alone
         log = log._replace(
             name=self.name(output),

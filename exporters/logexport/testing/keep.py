@@ -36,7 +36,7 @@ def save_trunk(folder: Path) -> Path:
 
 def save_branch(folder: Path, seed: int, **arguments: Any) -> Path:
     """A launch from the trunk's checkpoint-6, which has saved nothing yet."""
-    given = PLAN | {"resume_from_checkpoint": "trunk/checkpoint-6"} | arguments
+    given: dict[str, Any] = PLAN | {"resume_from_checkpoint": "trunk/checkpoint-6"} | arguments
     return save_events(folder, training(10, seed, after=6), LAUNCH + 100 * seed, **given)
 
 

@@ -42,12 +42,20 @@ def save_state(folder: Path, records: Records, **header: object) -> Path:
     return folder
 
 
-def save_events(folder: Path, records: Records, began: int = LAUNCH, **arguments: object) -> Path:
+def save_events(
+    folder: Path,
+    records: Records,
+    began: int = LAUNCH,
+    has_arguments: bool = True,
+    **arguments: object,
+) -> Path:
     """Writes an event file as the Trainer's callback does, with a second between two steps."""
     path = folder / f"runs/Jan01_00-00-00_host/events.out.tfevents.{began}.host.{began % 999}.0"
     path.parent.mkdir(parents=True, exist_ok=True)
     given = json.dumps({"logging_steps": 2, **arguments})
-    parts = [events.file_version(began), events.text(began, 0, "args/text_summary", given)]
+    parts = [events.file_version(began)]
+    if has_arguments:
+        parts.append(events.text(began, 0, "args/text_summary", given))
     for record in records:
         step, date = array("q", [record["step"]]), array("d", [began + record["step"]])
         for key in sorted(record.keys() - {"step"}, key=lambda key: (key == "epoch", key)):
