@@ -1,6 +1,7 @@
 """MLflow's own client as a reader."""
 
 import sqlite3
+import uuid
 from contextlib import closing
 from pathlib import Path
 
@@ -48,6 +49,32 @@ class MlflowTracker(BaseTracker):
 
     def delete(self, name):
         self.client.delete_run(self.raw_run(name).info.run_id)
+
+    def clear(self):
+        self.options["experiment"] = uuid.uuid4().hex
+
+    def attach(self, name, text):
+        self.client.set_tag(self.raw_run(name).info.run_id, "mlflow.note.content", text)
+
+    def attached(self):
+        return {run.data.tags.get("mlflow.note.content") for run in self.raw_runs()} - {None}
+
+    def cut_short(self, run_id, last_step):
+        deletions = ["tags WHERE key = 'logexport.complete' AND"]
+        deletions += [
+            f"{table} WHERE step > {last_step} AND" for table in ("metrics", "latest_metrics")
+        ]
+        if not last_step:  # it died before its params and tags
+            deletions += ["params WHERE", "tags WHERE key LIKE 'mine%' AND"]
+        with closing(sqlite3.connect(self.database, timeout=30)) as connection, connection:
+            for deletion in deletions:
+                connection.execute(f"DELETE FROM {deletion} run_uuid = ?", [run_id])
+            connection.execute(
+                "INSERT OR IGNORE INTO latest_metrics (key, value, timestamp, step, is_nan, run_uuid) "
+                "SELECT key, value, timestamp, max(step), is_nan, run_uuid FROM metrics "
+                "WHERE run_uuid = ? GROUP BY key",
+                [run_id],
+            )
 
     def rename(self, name, new):
         self.client.update_run(self.raw_run(name).info.run_id, name=new)

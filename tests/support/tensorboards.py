@@ -61,6 +61,16 @@ class TensorBoardTracker(BaseTracker):
     def delete(self, name):
         shutil.rmtree(self.logdir / name)
 
+    def clear(self):
+        shutil.rmtree(self.logdir, ignore_errors=True)
+
+    def attach(self, name, text):
+        (self.logdir / name / f"events.out.tfevents.1.{text}").touch()
+
+    def attached(self):
+        beside_runs = (p for p in self.logdir.rglob("*.note*") if any(p.parent.glob("*logexport*")))
+        return {path.suffix[1:] for path in beside_runs}
+
     def rename(self, name, new):
         (self.logdir / name).rename(self.logdir / new)
 

@@ -14,6 +14,9 @@ class BaseTracker:
     def status(self, name):
         """The tracker's own word for it, if it has one."""
 
+    def cut_short(self, run_id, last_step):
+        """Leaves a new run as a write that died after this step would. Files are written whole."""
+
     def latest(self, name):
         if hasattr(self, "summary"):
             return self.summary(name)

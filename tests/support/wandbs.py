@@ -3,6 +3,7 @@
 import json
 import shutil
 import struct
+import uuid
 import zlib
 from collections import defaultdict
 from pathlib import Path
@@ -110,6 +111,23 @@ class WandbTracker(BaseTracker):
     def delete(self, name):
         next(run for run in self.api_runs() if run.name == name).delete()
 
+    def clear(self):
+        for run in self.standin.runs_of(self.project):
+            del self.standin.runs[run.path]
+        self.project = self.options["project"] = uuid.uuid4().hex
+
+    def attach(self, name, text):
+        self.raw_run(name).meta["notes"] = text
+
+    def attached(self):
+        return {run.meta.get("notes") for run in self.standin.runs_of(self.project)} - {None}
+
+    def cut_short(self, run_id, last_step):
+        run = self.standin.runs[f"{ENTITY}/{self.project}/{run_id}"]
+        run.lines = [line for line in run.lines if json.loads(line)["_step"] <= last_step]
+        run.summary, run.state, run.archived = "{}", "crashed", 0
+        run.past = [(until, was) for until, was in run.past if was is None]
+
     def status(self, name):
         return self.raw_run(name).state
 
@@ -163,6 +181,15 @@ class OfflineWandbTracker(BaseTracker):
 
     def delete(self, name):
         shutil.rmtree(dict(self.files())[name].parent)
+
+    def clear(self):
+        shutil.rmtree(self.folder, ignore_errors=True)
+
+    def attach(self, name, text):
+        dict(self.files())[name].with_name(text).touch()
+
+    def attached(self):
+        return {path.name for path in self.folder.glob("*/note*")}
 
     def tamper(self, name, remove):
         path = dict(self.files())[name]

@@ -5,6 +5,7 @@ from __future__ import annotations
 import json
 import random
 from array import array
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -47,17 +48,18 @@ def save_events(
     records: Records,
     began: int = LAUNCH,
     has_arguments: bool = True,
+    dates: Sequence[float] = (),
     **arguments: object,
 ) -> Path:
-    """Writes an event file as the Trainer's callback does, with a second between two steps."""
+    """Writes an event file as the Trainer's callback does. By default a step takes a second."""
     path = folder / f"runs/Jan01_00-00-00_host/events.out.tfevents.{began}.host.{began % 999}.0"
     path.parent.mkdir(parents=True, exist_ok=True)
     given = json.dumps({"logging_steps": 2, **arguments})
     parts = [events.file_version(began)]
     if has_arguments:
         parts.append(events.text(began, 0, "args/text_summary", given))
-    for record in records:
-        step, date = array("q", [record["step"]]), array("d", [began + record["step"]])
+    for record, moment in zip(records, dates or [began + r["step"] for r in records], strict=True):
+        step, date = array("q", [record["step"]]), array("d", [moment])
         for key in sorted(record.keys() - {"step"}, key=lambda key: (key == "epoch", key)):
             value = {prefixed(key): array("d", [record[key]])}
             parts += map(bytes, events.scalars(Curves(step, date, value)))
