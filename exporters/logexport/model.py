@@ -118,8 +118,10 @@ class Identity(NamedTuple):
     role: Role = "trace"
     run_names: frozenset[str] = frozenset()  # digests, with and without the `@...`
     resumed_in: frozenset[str] = frozenset()  # the places of the checkpoints that it names
+    event_files: frozenset[str] = frozenset()  # digests of their names
     processes: frozenset[str] = frozenset()  # digests of the hosts and ids that wrote its events
     has_rival: bool = False  # a launch like its last went on from that checkpoint at the same time
+    is_branch: bool = False  # of a run that was read with it
     doubted_resumes: tuple[int, ...] = ()  # of an export: those that no saved state confirms
 
     @property
@@ -127,7 +129,7 @@ class Identity(NamedTuple):
         return self.role in ("export", "format 1")
 
     @property
-    def event_files(self) -> set[str]:
+    def first_event_files(self) -> set[str]:
         """Those in which it began at step 0."""
         return {file for file, attempt in self.launches if not attempt}
 

@@ -212,7 +212,7 @@ class Life:
 
     def _baselines_of(self, training):
         family = (t for t in self.cluster.trainings if t.family == training.family)
-        return {point for t in family for point in t.histories[0] if not point[1]}
+        return {point for t in family for point in set().union(*t.histories) if not point[1]}
 
     def _moved_along(self, training, folder):
         """Whether its files lay beside those of a training that has moved to this folder."""

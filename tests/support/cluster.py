@@ -272,8 +272,7 @@ class Cluster:
             return
         shutil.rmtree(training.folder)
         training.checkpoints = {}
-        training.former = [training.baseline + history for history in training.former]
-        training.former.append(training.baseline + training.history)
+        training.former, training.baseline = [*training.former, training.baseline], []
         training.may_double |= not points_of(training.of_launch[:2]) <= self._exported
         self._write_log(training)
 

@@ -16,7 +16,7 @@ from logexport.merging.resumes import save_interval
 from logexport.model import NO_POINTS, NO_STEP, Identity, Progress, Series, Timing, Trace, run_names
 from logexport.normalize.keys import BEST
 
-_LABELS = ("places", "own_names", "resumed_in", "processes")  # fields of an `Identity`
+_LABELS = ("places", "own_names", "resumed_in", "event_files", "processes")  # of an `Identity`
 _MOST_LABELS = 32  # of each kind; a folder can be moved any number of times
 
 
@@ -55,7 +55,7 @@ def encode(trace: Trace, provenance: Provenance) -> dict[str, Any]:
         "titled": sorted(trace.titled),
         **{name: sorted(getattr(identity, name))[:_MOST_LABELS] for name in _LABELS},
         # Only an event file's launch is known by a name that lasts, and by no path.
-        "launches": sorted(identity.event_files)[:_MOST_LABELS],
+        "launches": sorted(identity.first_event_files)[:_MOST_LABELS],
         "arguments": _packed(identity.arguments),
         "former_arguments": _packed(identity.former_arguments - identity.arguments),
         "has_full_arguments": identity.has_full_arguments,
@@ -90,6 +90,7 @@ def sampled(stored: Stored) -> Trace:
         ended = account.get("ended") or mark.end - shift
         timing = timing._replace(began=mark.start - shift, ended=ended)
     labels: dict[str, Any] = {name: frozenset(account.get(name, ())) for name in _LABELS}
+    labels["event_files"] |= {*account["launches"]}  # all that format 2 knew
     return Trace(
         curves={k: Series(array("q", s), array("d", v)) for k, (s, v) in account["sample"].items()},
         finals=held_finals(stored),

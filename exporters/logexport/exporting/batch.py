@@ -194,7 +194,7 @@ class Batch:
         choice = self._claims.choose(run, group, findings.matches)
         if task.rivalled is None and (claim := self._claim_to_wait_with(run, choice, findings)):
             return self._defer(task, claim, frozenset(m.stored.id for m in findings.matches))
-        task.run = _with_parent(run, findings)
+        task.run = run if choice.match else _with_parent(run, findings)
         task.reasons = list(on_exports(findings, choice.match and choice.match.stored))
         return self._removal(task, choice) if self._options.remove else self._deliver(task, choice)
 
@@ -267,6 +267,6 @@ class Batch:
 
 
 def _with_parent(run: Run, findings: Findings) -> Run:
-    """A branch names its parent as the destination does, if that has it."""
+    """A new branch names its parent as the destination does, if that has it."""
     parent = parent_among({match.stored.name: match.verdict for match in findings.others})
     return run._replace(params=run.params | {BRANCH_OF: parent}) if parent else run

@@ -53,8 +53,10 @@ def _read(content: Content) -> list[Trace]:
     table.columns[STEP] = table.columns.pop("step")
     if not has_usable_dates(table.columns[DATE].values):
         del table.columns[DATE]
+    names = frozenset(short_digest(file.name) for file in files)
     identity = Identity(
-        launches=frozenset((short_digest(file.name), 0) for file in files),
+        launches=frozenset((name, 0) for name in names),
+        event_files=names,
         processes=frozenset(map(short_digest, _process_of(content.file))),
     )
     traces = [

@@ -187,7 +187,8 @@ def _resume_past_all_shared(new: Trace, old: Trace, facts: Facts) -> int:
         return begins_after if is_apart and old.curves else NO_STEP
     if old.is_sample and facts.arguments_differ and not facts.same_place:
         # They are two in any case, and the sample may only lack the steps at which they differ.
-        return next((step for step in resumes if step >= points.last_shared), NO_STEP)
+        within = (step for step in resumes if points.last_shared <= step < old.progress.last_step)
+        return next(within, NO_STEP)
     at = bisect_left(resumes, old.progress.last_step)
     if at < len(resumes) and is_last_checkpoint(old.progress, resumes[at], new):
         return resumes[at]

@@ -115,8 +115,8 @@ class Pair:
     @property
     def were_launched_apart(self) -> bool:
         """Whether event files show that each began at step 0 by itself."""
-        both_have_some = self._one.event_files and self._other.event_files
-        return bool(both_have_some) and not self.share_an_event_file
+        own, others = self._one.first_event_files, self._other.first_event_files
+        return bool(own and others) and own.isdisjoint(others)
 
     @property
     def share_an_event_file(self) -> bool:

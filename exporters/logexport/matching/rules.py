@@ -128,6 +128,17 @@ def launch_while_still_logging(pair: Pair) -> Verdict | None:
 
 
 @rule
+def launch_of_a_known_branch(pair: Pair) -> Verdict | None:
+    """The files of its parent tell more than an export, which may be old or another's."""
+    launch = pair.launch
+    if not launch or not launch.new.identity.is_branch or pair.points.has_proof:
+        return None
+    if launch.step <= launch.old.progress.begins_after:  # an earlier attempt of the branch itself
+        return None
+    return launch.branch("the files that were read with it show it to be a branch")
+
+
+@rule
 def launch_in_place_with_its_points(pair: Pair) -> Verdict | None:
     """In one place, a shared point outweighs changed arguments."""
     launch = pair.launch

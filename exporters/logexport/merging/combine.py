@@ -251,6 +251,7 @@ def _identity(main: Identity, other: Identity) -> Identity:
         launches=main.launches | other.launches,
         run_names=main.run_names | other.run_names,
         resumed_in=main.resumed_in | other.resumed_in,
+        event_files=main.event_files | other.event_files,
         processes=main.processes | other.processes,
         has_rival=main.has_rival,
         doubted_resumes=tuple(sorted({*main.doubted_resumes, *other.doubted_resumes})),

@@ -128,7 +128,7 @@ class _Reading:
         except MemoryError:
             self._fail(log, SourceError(OUT_OF_MEMORY))
         else:
-            self._event_files |= {(folder, name) for name, _ in traces[0].identity.launches}
+            self._event_files |= {(folder, name) for name in traces[0].identity.event_files}
             self._keep(traces, log)
 
     def merged(self) -> list[Trace]:

@@ -15,8 +15,11 @@ class Relations(NamedTuple):
     kept_apart: tuple[str, ...] = ()
 
     def given_to(self, run: Run) -> Run:
-        params = run.params | {BRANCH_OF: self.parent} if self.parent else run.params
-        return run._replace(params=params, kept_apart=self.kept_apart)
+        run = run._replace(kept_apart=self.kept_apart)
+        if self.parent is None:
+            return run
+        trace = run.trace._replace(identity=run.trace.identity._replace(is_branch=True))
+        return run._replace(trace=trace, params=run.params | {BRANCH_OF: self.parent})
 
 
 class Relatives:
