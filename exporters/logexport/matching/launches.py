@@ -77,7 +77,7 @@ class Launch(NamedTuple):
     @property
     def _old_is_parent(self) -> bool:
         facts, old = self.facts, self.old
-        if self.step <= old.progress.begins_after:
+        if self.step <= old.progress.begins_after or self._began_before_the_checkpoint:
             return False
         if self.names_its_folder:
             return True
@@ -86,6 +86,12 @@ class Launch(NamedTuple):
         # A path that is used again tells nothing, but two traces that lie there together do.
         lie_together = facts.same_place and facts.same_arguments and not old.identity.is_export
         return facts.points.has_strong_proof or lie_together
+
+    @property
+    def _began_before_the_checkpoint(self) -> bool:
+        dates = self.old.timing.dates.get("loss", NO_POINTS).through(self.step).values
+        began = first_date_after(self.new, self.step)
+        return began is not None and len(dates) > 0 and began < dates[-1]
 
     @property
     def _resume(self) -> Resume:

@@ -111,11 +111,12 @@ class _Root:
 
     def _owners_of(self, name: str) -> list[int]:
         """A model's files go with its arguments. Without a full set, only a likely run has them."""
-        fitting = self._fitting(name)
-        if name not in layout.LAUNCH_FILES:
+        fitting, likeliest = self._fitting(name), self._likeliest()
+        if name in layout.LAUNCH_FILES:  # the last launch wrote those, and the root's last lines
+            likeliest = [*likeliest, *self._in_root[-1:]]
+        else:
             of_model = self._fitting(layout.ARGUMENTS)
             fitting = {at: of_model[at] for at in fitting if at in of_model}
-        likeliest = self._likeliest()
         return [at for at, is_confirmed in fitting.items() if is_confirmed or at in likeliest]
 
     def _fitting(self, name: str) -> dict[int, bool]:
