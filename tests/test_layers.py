@@ -4,6 +4,7 @@ import ast
 from graphlib import TopologicalSorter
 
 import pytest
+from radon.complexity import cc_visit
 
 from support.commands import ROOT
 
@@ -65,3 +66,12 @@ def test_no_import_is_circular():
 def test_a_stage_imports_only_those_below_it(stage):
     used = {stage_of(i) for m in MODULES if stage_of(m) == stage for i in imports_of(m)}
     assert used - BASE - {stage} <= MAY_IMPORT[stage]
+
+
+@pytest.mark.parametrize("stage", ["matching", "merging", "exporting"])
+def test_no_function_that_decides_has_more_than_ten_branches(stage):
+    """By cyclomatic complexity, in which `and`, `or` and comprehensions are branches too."""
+    blocks = (
+        b for path in (PACKAGE / stage).glob("*.py") for b in cc_visit(path.read_text("utf-8"))
+    )
+    assert [block.name for block in blocks if block.complexity > 10] == []

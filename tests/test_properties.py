@@ -4,6 +4,7 @@ import json
 import math
 import re
 import tempfile
+from array import array
 from pathlib import Path
 
 from hypothesis import given, settings
@@ -14,6 +15,9 @@ import logexport
 from logexport.backends.registry import load_backend
 from logexport.exporting.naming import name_metrics
 from logexport.formats import state as json_state
+from logexport.matching.points import overlap
+from logexport.merging.combine import union
+from logexport.model import Series
 from logexport.options import make_options
 from support.tensorboards import TensorBoardTracker
 
@@ -112,3 +116,15 @@ def test_names_are_legal_and_never_shared(keys, native):
                 assert len(name) <= 250
         else:
             assert len({name.lower() for name in names.values()}) == len(names)
+
+
+@given(*[st.dictionaries(st.integers(0, 12), st.floats(allow_nan=False), max_size=8)] * 2)
+def test_two_curves_unite_and_overlap_as_dicts_do(main, other):
+    def series(points):
+        steps = sorted(points)
+        return Series(array("q", steps), array("d", [points[step] for step in steps]))
+
+    assert union(series(main), series(other)) == series(other | main)
+    shared = sorted(main.keys() & other.keys())
+    expected = [shared, [main[step] for step in shared], [other[step] for step in shared]]
+    assert list(map(list, overlap(series(main), series(other)))) == expected

@@ -59,6 +59,10 @@ class Series(NamedTuple):
     def through(self, step: int) -> Series:
         return self.first(bisect_right(self.steps, step))
 
+    def after(self, step: int) -> Series:
+        start = bisect_right(self.steps, step)
+        return Series(self.steps[start:], self.values[start:])
+
 
 NO_POINTS = Series(array("q"), array("d"))
 

@@ -15,6 +15,7 @@ from support.commands import ROOT
 from support.commands import logexport as command
 from support.loopback import eventually
 from support.proxy import FaultyProxy
+from support.shapes import equal_losses
 from support.wandb_standin import ENTITY, TEAM, Run, StandIn
 from support.wandbs import WandbTracker
 
@@ -149,6 +150,14 @@ def test_a_run_that_lost_rows_is_not_rewritten_from_a_part_of_it(wandb):
     del wandb.raw_run("run").lines[3]
     wandb.raw_run("run").archived = 0
     assert "holds only 5 of its 6 rows" in wandb.export(training(6))[0].error
+
+
+def test_runs_with_equal_losses_cost_what_distinct_ones_do(wandb, tmp_path):
+    equal_losses(tmp_path / "runs", 300)
+    statuses, calls = calls_of(wandb, tmp_path / "runs")
+    assert (statuses, calls <= 5 * 300) == ({"created"}, True)
+    statuses, calls = calls_of(wandb, tmp_path / "runs")
+    assert (statuses, calls <= 20) == ({"unchanged"}, True)
 
 
 def test_300_runs_under_the_free_plans_quota(wandb, tmp_path, monkeypatch):

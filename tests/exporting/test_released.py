@@ -3,43 +3,56 @@
 import io
 import json
 import os
+import shutil
 import subprocess
 import sys
 import tarfile
+from functools import partial
 
 import pytest
 
 import logexport
 from support.commands import DATA, ROOT
 
-FORMAT_1 = "df29d24"
+RELEASES = {"0.1.0": "df29d24", "0.2.0": "45954ea"}
 EXPORT = """
 import json, sys, logexport
 assert logexport.__file__.startswith(sys.argv[1])
 for source, tracker, options in json.load(sys.stdin):
     logexport.export(source, tracker, **options)
 """
-# Trainings that the release did not find, and one that it put at wrong steps.
-MAY_BE_CREATED = ("two-stages", "predict-job", "llamafactory-ppo")
+# By release and sample: how many trainings it did not find, spliced, or put at wrong steps.
+MISSED = {
+    "0.1.0": {"two-stages": 1, "predict-job": 1, "llamafactory-ppo": 1, "three-folds": 2}
+    | {"auto-batch-size": 1, "two-running-branches": 2},
+    "0.2.0": {"two-running-branches": 3, "events-restart-at-first-step": 1},
+}
 
 
 @pytest.fixture(scope="session")
-def released(tmp_path_factory):
-    archive = subprocess.run(
-        ["git", "archive", FORMAT_1, "exporters"], cwd=ROOT, capture_output=True
-    )
-    if archive.returncode:
-        pytest.skip("the repository's history is not here")
-    folder = tmp_path_factory.mktemp("released")
-    with tarfile.open(fileobj=io.BytesIO(archive.stdout)) as files:
-        files.extractall(folder, filter="data")
+def releases(tmp_path_factory):
+    """For each release, a function that makes it export some jobs."""
 
-    def export(jobs):
+    def export(folder, jobs):
         env = os.environ | {"PYTHONPATH": str(folder / "exporters")}
         command = [sys.executable, "-c", EXPORT, folder]
         subprocess.run(command, input=json.dumps(jobs, default=str), text=True, env=env, check=True)
 
-    return export
+    exports = {}
+    for version, commit in RELEASES.items():
+        command = ["git", "archive", commit, "exporters"]
+        if (archive := subprocess.run(command, cwd=ROOT, capture_output=True)).returncode:
+            pytest.skip("the repository's history is not here")
+        folder = tmp_path_factory.mktemp("released")
+        with tarfile.open(fileobj=io.BytesIO(archive.stdout)) as files:
+            files.extractall(folder, filter="data")
+        exports[version] = partial(export, folder)
+    return exports
+
+
+@pytest.fixture
+def released(releases):
+    return releases["0.1.0"]
 
 
 def own_destination(tracker, number):
@@ -47,37 +60,58 @@ def own_destination(tracker, number):
     return tracker.options | {key: f"{tracker.options[key]}-{number}"}
 
 
-def assert_recognised(tracker, released, sources):
+def assert_recognised(tracker, releases, version, sources):
     jobs = [(s, tracker.name, own_destination(tracker, n)) for n, s in enumerate(sources)]
-    released(jobs)
+    releases[version](jobs)
+    created, expected = {}, {}
     for source, name, options in jobs:
         results = logexport.export(source, name, verify=True, **options).runs
-        is_new = [result.status == "created" for result in results]
         assert [r.error for r in results if r.error and str(source) not in r.error] == []
-        assert sum(is_new) == any(case in str(source) for case in MAY_BE_CREATED), source
+        created[source] = sum(result.status == "created" for result in results)
+        expected[source] = sum(MISSED[version].get(part, 0) for part in source.parts)
         again = logexport.export(source, name, **options).runs
         assert {result.status for result in again} <= {"unchanged", "failed"}, source
+    assert created == expected
 
 
-def own_samples():
-    with_states = {p.relative_to(DATA).parts[:2] for p in DATA.rglob("trainer_state.json")}
-    folders = sorted(DATA.joinpath(*parts) for parts in with_states)
-    return [
-        folder
-        for folder in folders
-        if "other-file-names" not in str(folder) and "launches" not in folder.parts
-    ]
+def samples_in(top, version):
+    """Release 0.1.0 read only states, and JSON Lines."""
+    files = top.rglob("trainer_state.json" if version == "0.1.0" else "*/*")
+    folders = {top.joinpath(*path.relative_to(top).parts[:2]) for path in files}
+    skipped = ("format-1", "format-2", *["other-file-names"] * (version == "0.1.0"))
+    return sorted(path for path in folders if path.is_dir() and set(path.parts).isdisjoint(skipped))
 
 
-def test_the_projects_samples_in_tensorboard(tensorboard, released):
-    assert_recognised(tensorboard, released, own_samples())
+@pytest.mark.parametrize("version", RELEASES)
+def test_the_projects_samples_in_tensorboard(tensorboard, releases, version):
+    assert_recognised(tensorboard, releases, version, samples_in(DATA, version))
 
 
 @pytest.mark.released
-def test_every_sample_in_every_destination(tracker, released, samples):
+@pytest.mark.parametrize("version", RELEASES)
+def test_every_sample_in_every_destination(tracker, releases, version, samples):
     others = [*samples.glob("grpo/*"), *(p for p in samples.glob("public/*") if p.is_dir())]
+    others += samples.glob("printed/*") if version != "0.1.0" else []
     lines = [*samples.glob("public/*/*.jsonl"), *DATA.glob("cases/[lrs]*/[mv]*/*.jsonl")]
-    assert_recognised(tracker, released, own_samples() + sorted(others + lines))
+    assert_recognised(
+        tracker, releases, version, samples_in(DATA, version) + sorted(others + lines)
+    )
+
+
+def test_two_trainings_that_were_spliced_each_get_a_whole_run(tensorboard, releases, tmp_path):
+    first = shutil.copytree(DATA / "traces/killed-early/in/out", tmp_path / "out")
+    releases["0.2.0"]([(first, "tensorboard", tensorboard.options)])
+    *_, second = sorted((DATA / "traces/preempted-then-resumed/in/out").rglob("*tfevents*"))
+    shutil.copytree(second.parent, first / "runs" / second.parent.name)
+    releases["0.2.0"]([(first / "runs" / second.parent.name, "tensorboard", tensorboard.options)])
+    [spliced] = tensorboard.runs()
+    runs = logexport.load(first)
+    for status in ("created", "unchanged"):
+        assert [run.status for run in tensorboard.export(first)] == [status] * 2
+    losses = [dict(run.curves["train/loss"]) for run in tensorboard.runs()]
+    for run in runs:
+        assert dict(zip(*run.series["train/loss"], strict=True)) in losses
+    assert spliced in tensorboard.runs()
 
 
 @pytest.mark.parametrize("case", ["lines-only-metrics/sft", "swift-finished/v0-20260101-100000"])

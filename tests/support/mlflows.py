@@ -70,7 +70,8 @@ class MlflowTracker(BaseTracker):
             for deletion in deletions:
                 connection.execute(f"DELETE FROM {deletion} run_uuid = ?", [run_id])
             connection.execute(
-                "INSERT OR IGNORE INTO latest_metrics (key, value, timestamp, step, is_nan, run_uuid) "
+                "INSERT OR IGNORE INTO latest_metrics "
+                "(key, value, timestamp, step, is_nan, run_uuid) "
                 "SELECT key, value, timestamp, max(step), is_nan, run_uuid FROM metrics "
                 "WHERE run_uuid = ? GROUP BY key",
                 [run_id],

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-import re
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from copy import copy
@@ -28,6 +27,7 @@ from logexport.normalize.keys import DATE, ENDING, STEP, is_evaluation
 from logexport.normalize.records import normalize
 from logexport.normalize.table import Column, Table, tabulate
 from logexport.normalize.values import to_number
+from logexport.sources import layout
 from logexport.sources.files import File
 from logexport.sources.layout import ARGUMENTS, MODEL
 
@@ -35,7 +35,6 @@ _NO_MARKS = "this event file has neither the arguments nor the losses of a Train
 _MARKS = (ARGUMENTS_TAG.encode(), b"train/epoch", b"eval/samples_per_second")
 _DAMAGED = "the event file is damaged; what comes before the damage is kept"
 _TEXTS = {ARGUMENTS_TAG: ARGUMENTS, MODEL_TAG: MODEL}
-_NAME = r"tfevents\.(\d{1,12})\.(.*\.\d+)\.(\d{1,9})$"  # the time, the host and process, a number
 
 
 def _recognises(content: Content) -> bool:
@@ -53,11 +52,12 @@ def _read(content: Content) -> list[Trace]:
     table.columns[STEP] = table.columns.pop("step")
     if not has_usable_dates(table.columns[DATE].values):
         del table.columns[DATE]
+    writer = layout.event_writer(content.file.name)
     names = frozenset(short_digest(file.name) for file in files)
     identity = Identity(
         launches=frozenset((name, 0) for name in names),
         event_files=names,
-        processes=frozenset(map(short_digest, _process_of(content.file))),
+        processes=frozenset([short_digest(writer[0])] if writer else []),
     )
     traces = [
         trace._replace(identity=identity._replace(kinds=trace.identity.kinds))
@@ -89,11 +89,14 @@ def _launch(content: Content) -> list[File]:
 
 
 def _same_process(file: File, beside: Mapping[str, File]) -> list[File]:
-    if not (own := re.search(_NAME, file.name)):
+    """The files that this one's process wrote into its folder, in the order of writing."""
+    if not (own := layout.event_writer(file.name)):
         return [file]
-    files = {name: other for name, other in beside.items() if own[2] in name} | {file.name: file}
-    parsed = ((re.search(_NAME, name), other) for name, other in files.items())
-    family = {(int(m[1]), int(m[3]), f.name): f for m, f in parsed if m and m[2] == own[2]}
+    family = {
+        (layout.launch_time(name), writer[1], name): member
+        for name, member in {**beside, file.name: file}.items()
+        if (writer := layout.event_writer(name)) and writer[0] == own[0]
+    }
     return [family[order] for order in sorted(family)]
 
 
@@ -121,12 +124,6 @@ def _tabulated(files: list[File]) -> tuple[EventReader, Table]:
 def _records(reader: EventReader, file: File) -> Iterator[list[Record]]:
     with file.open() as stream:
         yield from reader.records(stream)
-
-
-def _process_of(file: File) -> list[str]:
-    """The host and the process id in a file's name, if it has them."""
-    name = re.search(_NAME, file.name)
-    return [name[2]] if name else []
 
 
 def _check_marks(table: Table, has_arguments: bool) -> None:

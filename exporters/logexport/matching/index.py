@@ -12,7 +12,7 @@ from bisect import bisect_left
 from collections import defaultdict
 from collections.abc import Iterator
 from itertools import chain, pairwise
-from typing import Generic, NamedTuple
+from typing import Generic, NamedTuple, TypeVar
 
 from logexport.matching import arguments
 from logexport.matching.points import NEVER, final_points, has_measurements, position
@@ -24,6 +24,9 @@ from logexport.normalize.keys import is_measured
 # So many accounts are taken from one shelf. Beyond that, labels have to tell them apart.
 _MOST_AGREEING, _MOST_PARTING = 8, 3
 
+_MANY_OF = ("places", "own_names", "processes", "event_files")  # fields of an `Identity`
+
+Key = TypeVar("Key")
 Label = tuple[str, object]
 
 
@@ -51,7 +54,8 @@ class Stretch(NamedTuple):
 class Index(Generic[Handle]):
     def __init__(self) -> None:
         self.accounts: dict[Handle, Trace] = {}
-        self._all: Shelf[Handle] = Shelf(self.accounts)
+        # By the bits in the length of their span, then by each stretch that long which it touches.
+        self._spanning: dict[int, dict[int, Shelf[Handle]]] = defaultdict(dict)
         # By metric and by whether the account has its losses; then by step.
         self._points: dict[tuple[str, bool], dict[int, dict[Stretch, Shelf[Handle]]]] = {}
         # The results of all accounts, and of those whose steps are unsure.
@@ -62,31 +66,32 @@ class Index(Generic[Handle]):
 
     def add(self, handle: Handle, account: Trace) -> None:
         """Files an account, or a fuller version of one that is filed."""
+        self._label(handle, account)
         self.accounts[handle] = account
-        self._all.add(handle)
+        first, last = account.span
+        bits = (last - first).bit_length()
+        for cell in {first >> bits, last >> bits}:
+            self._shelf(self._spanning[bits], cell).add(handle)
         has_losses = _has_losses(account)
         for key, steps in _sampled_steps(account).items():
             by_step = self._points.setdefault((key, has_losses), {})
             for step, next_step in pairwise(steps + [NEVER]):
-                shelves, stretch = (
-                    by_step.setdefault(step, {}),
-                    Stretch.of(account, step, next_step),
-                )
-                if stretch not in shelves:
-                    shelves[stretch] = Shelf(self.accounts)
-                shelves[stretch].add(handle)
+                stretch = Stretch.of(account, step, next_step)
+                self._shelf(by_step.setdefault(step, {}), stretch).add(handle)
         for result in _results(account):
             self._results.put(handle, result)
             if _is_stepless(account):
                 self._stepless_results.put(handle, result)
-        self._label(handle, account)
 
     def candidates(self, trace: Trace) -> set[Handle]:
         if not self.accounts:
             return set()
         found: set[Handle] = set()
         is_crowded: bool = False
-        for shelved, most in chain(self._by_points(trace), self._by_results(trace)):
+        ways = [self._by_points, self._by_results]
+        if trace.progress.lacks_start:  # it can lie between two sampled points of a longer account
+            ways.append(self._by_first_point)
+        for shelved, most in chain.from_iterable(way(trace) for way in ways):
             found.update(shelved.first(most))
             is_crowded |= shelved.size > most
         labels = [*_asked_labels(trace), *(_telling_labels(trace) if is_crowded else ())]
@@ -96,7 +101,21 @@ class Index(Generic[Handle]):
                 found.update(self._labelled[label].around(moment))
         return found
 
+    def beginning_alike(self, trace: Trace) -> set[Handle]:
+        """A few accounts that have the trace's first point, however they go on."""
+        found = (shelved for shelved, _ in self._by_first_point(trace))
+        return {handle for shelved in found for handle in shelved.first(_MOST_PARTING)}
+
+    def _shelf(self, shelves: dict[Key, Shelf[Handle]], key: Key) -> Shelf[Handle]:
+        if key not in shelves:
+            shelves[key] = Shelf(self.accounts)
+        return shelves[key]
+
     def _label(self, handle: Handle, account: Trace) -> None:
+        if handle in self.accounts:  # a run of many launches has many labels, nearly all filed
+            known, identity = self.accounts[handle].identity, account.identity
+            news = {name: getattr(identity, name) - getattr(known, name) for name in _MANY_OF}
+            account = account._replace(identity=identity._replace(**news))
         filed = self._labels.setdefault(handle, set())
         labels = {*_given_labels(account), *_telling_labels(account)} - filed
         moment = account.began
@@ -111,10 +130,13 @@ class Index(Generic[Handle]):
             for theirs in (False,) if has_losses and key != "loss" else (False, True):
                 if by_step := self._points.get((key, theirs)):
                     yield from self._on_curve(trace, key, series, by_step)
-        if trace.progress.lacks_start:  # it can lie between two of a longer account's samples
-            for key in telling_keys(trace.curves)[:1]:
-                first = trace.curves[key].steps[0]
-                yield self._all.agreeing(trace, (key, first), first), _MOST_AGREEING
+
+    def _by_first_point(self, trace: Trace) -> Iterator[tuple[Found[Handle], int]]:
+        for key in telling_keys(trace.curves)[:1]:
+            first = trace.curves[key].steps[0]
+            for bits, shelves in self._spanning.items():
+                if shelf := shelves.get(first >> bits):
+                    yield shelf.agreeing(trace, (key, first), first), _MOST_AGREEING
 
     def _by_results(self, trace: Trace) -> Iterator[tuple[Found[Handle], int]]:
         column = self._results if _is_stepless(trace) else self._stepless_results

@@ -193,12 +193,14 @@ def _resume_past_all_shared(new: Trace, old: Trace, facts: Facts) -> int:
         return begins_after if is_apart and old.curves else NO_STEP
     if old.is_sample and facts.arguments_differ and not facts.same_place:
         # They are two in any case, and the sample may only lack the steps at which they differ.
-        within = (step for step in resumes if points.last_shared <= step < old.progress.last_step)
-        return next(within, NO_STEP)
-    at = bisect_left(resumes, old.progress.last_step)
-    if at < len(resumes) and is_last_checkpoint(old.progress, resumes[at], new):
-        return resumes[at]
-    return NO_STEP
+        return _first_within(resumes, points.last_shared, old.progress.last_step)
+    step = _first_within(resumes, old.progress.last_step, NEVER)
+    return step if is_last_checkpoint(old.progress, step, new) else NO_STEP
+
+
+def _first_within(steps: tuple[int, ...], start: int, stop: int) -> int:
+    at = bisect_left(steps, start)
+    return steps[at] if at < len(steps) and steps[at] < stop else NO_STEP
 
 
 def _likelihood(launch: Launch) -> tuple[object, ...]:

@@ -67,5 +67,10 @@ class Matcher(Generic[Handle]):
         others = (handle for handle in self.candidates(trace) if handle != but_for)
         return {handle: judge(trace, self[handle]) for handle in others}
 
+    def look_alikes(self, trace: Trace, but_for: Handle) -> dict[Handle, Verdict]:
+        """The verdicts on a few accounts that begin like it, which a user may take for its own."""
+        others = sorted(self._index.beginning_alike(trace) - {but_for})
+        return {handle: judge(trace, self[handle]) for handle in others}
+
     def candidates(self, trace: Trace) -> list[Handle]:
         return sorted(self._index.candidates(trace))

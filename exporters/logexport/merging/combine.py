@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import math
 from array import array
-from bisect import bisect_left, bisect_right
 from collections.abc import Mapping
 from typing import Any, get_args
 
@@ -59,23 +58,22 @@ def combine(first: Trace, second: Trace, verdict: Verdict) -> Trace:
 
 def union(main: Series, other: Series) -> Series:
     """The points of both. At a shared step, the first one's."""
-    shared = within(other, main)
-    if shared.steps != within(main, shared).steps:
-        by_step = dict(zip(*shared, strict=True)) | dict(zip(*main, strict=True))
+    if not (main.steps and other.steps):
+        return main if main.steps else other
+    own, others = within(main, other), within(other, main)
+    if own.steps != others.steps:
+        by_step = dict(zip(*others, strict=True)) | dict(zip(*own, strict=True))
         steps = sorted(by_step)
-        main = Series(array("q", steps), array("d", map(by_step.__getitem__, steps)))
-    if len(shared.steps) == len(other.steps):
+        own = Series(array("q", steps), array("d", map(by_step.__getitem__, steps)))
+    elif len(others.steps) == len(other.steps):
         return main
-    if not main.steps:
-        return other
-    before, after = (
-        bisect_left(other.steps, main.steps[0]),
-        bisect_right(other.steps, main.steps[-1]),
-    )
-    values = other.values[:before] + main.values + other.values[after:]
+    first, last = max(main.steps[0], other.steps[0]), min(main.steps[-1], other.steps[-1])
+    head = min(main, other, key=lambda series: series.steps[0]).through(first - 1)
+    tail = max(main, other, key=lambda series: series.steps[-1]).after(max(last, first - 1))
+    values = head.values + own.values + tail.values
     if len(values) == len(other.steps):  # curves that share their steps go on doing so
         return Series(other.steps, values)
-    return Series(other.steps[:before] + main.steps + other.steps[after:], values)
+    return Series(head.steps + own.steps + tail.steps, values)
 
 
 def readings_through(readings: Mapping[int, float], step: int) -> dict[int, float]:

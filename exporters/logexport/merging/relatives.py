@@ -53,6 +53,8 @@ class Relatives:
         self._unfiled.clear()
         verdicts = self._matcher.verdicts_on(trace, but_for=number)
         parent = parent_among(verdicts)
+        if self._explains:
+            verdicts |= self._matcher.look_alikes(trace, but_for=number)
         reasons = (standing(f"'{self._names[at]}'", v) for at, v in verdicts.items() if v.is_close)
         return Relations(None if parent is None else self._names[parent], tuple(reasons))
 

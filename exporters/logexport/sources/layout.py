@@ -140,6 +140,12 @@ def is_launch_folder(folder_name: str) -> bool:
     return bool(re.match(r"[A-Z][a-z]{2}\d\d_\d\d-\d\d-\d\d", folder_name))
 
 
+def event_writer(file_name: str) -> tuple[str, int] | None:
+    """The host and process id in an event file's name, and its number among that process's."""
+    match = re.search(r"tfevents\.\d{1,12}\.(.*\.\d+)\.(\d{1,9})$", file_name)
+    return (match[1], int(match[2])) if match else None
+
+
 def launch_time(file_name: str) -> int:
     """When an event file was opened, in seconds since 1970, or 0."""
     match = re.search(r"tfevents\.(\d{1,10})\.", file_name)

@@ -77,6 +77,8 @@ class Tree:
         self._identities: dict[str, str] = {}
         self._listings: dict[str, Listing] = {}
         self._parts: dict[str, tuple[str, ...]] = {}
+        self._writers: dict[str, dict[str, dict[str, File]]] = {}  # by folder, then by process
+        self._with_logs: dict[str, bool] = {}
         self._probed: set[str] = set()
         self._notes: dict[str, str] = {}  # on a folder's side files
 
@@ -89,6 +91,7 @@ class Tree:
         """`parts` is the folder's path below the source."""
         self._listings[self.identity(folder)] = listing
         self._parts[self.identity(folder)] = parts
+        self._with_logs.pop(self.identity(folder), None)
 
     def name(self, folder: str) -> str:
         return "/".join(self._parts.get(self.identity(folder), ())) or self._system.split(folder)[1]
@@ -134,6 +137,7 @@ class Tree:
 
     def _locate_events(self, log: Log, folder: str) -> tuple[str, Group]:
         opened = layout.launch_time(log.file.name)
+        log = log._replace(beside=self._of_its_process(log.file, folder))
         log = log._replace(rank=(EVENTS, -opened), checkpoint=None, is_in_root=False)
         if (output := self._output_above(folder)) is None:
             source = log.file.label if log.is_named else self._system.label(folder)
@@ -145,6 +149,16 @@ class Tree:
             own_names=(self._system.split(output)[1],),
         )
         return self._in_output(log, output)
+
+    def _of_its_process(self, file: File, folder: str) -> dict[str, File]:
+        """The event files in this folder that one process wrote. A folder can have thousands."""
+        if (identity := self.identity(folder)) not in self._writers:
+            by_process = self._writers.setdefault(identity, {})
+            for name, other in self._listing(folder).files.items():
+                if writer := layout.event_writer(name):
+                    by_process.setdefault(writer[0], {})[name] = other
+        writer = layout.event_writer(file.name)
+        return (self._writers[identity].get(writer[0], {}) if writer else {}) | {file.name: file}
 
     def _locate_own_name(self, log: Log, output: str) -> tuple[str, Group]:
         stem = os.path.splitext(log.file.name)[0]
@@ -208,10 +222,12 @@ class Tree:
 
     def _has_logs(self, folder: str) -> bool:
         """Whether a trainer wrote its checkpoints or its log into this folder."""
-        listing = self._listing(folder)
-        return any(name in listing.files for name in (layout.STATE, *layout.LINE_LOGS)) or any(
-            layout.checkpoint_number(name) is not None for name in listing.folders
-        )
+        if (identity := self.identity(folder)) not in self._with_logs:
+            listing = self._listing(folder)
+            has_log = any(name in listing.files for name in (layout.STATE, *layout.LINE_LOGS))
+            numbers = map(layout.checkpoint_number, listing.folders)
+            self._with_logs[identity] = has_log or any(n is not None for n in numbers)
+        return self._with_logs[identity]
 
     def _listing(self, folder: str) -> Listing:
         if (identity := self.identity(folder)) not in self._listings:
