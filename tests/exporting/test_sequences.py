@@ -82,6 +82,8 @@ class Life:
         self.story.append(f"seed {seed}")
         self.held, self.attached = [], set()
         self._resources, self._watch = resources, None
+        self._was_interrupted = False
+        tracker.purges = True  # in the middle of a rewrite, one folder has both runs
 
     def let_time_pass(self, most=4):
         for _ in range(self.draw.randint(1, most)):
@@ -130,6 +132,7 @@ class Life:
             raise error
 
         self.story.append((how, error))
+        self._was_interrupted = True
         with pytest.MonkeyPatch.context() as patch, suppress(KeyboardInterrupt):
             patch.setattr(Destination, "write", failing_write)
             patch.setattr(Destination, "remove", failing_remove)
@@ -191,7 +194,11 @@ class Life:
         for run in self.held:
             assert self.owners(run), f"'{run.name}' is not one training under its own arguments"
             owners[self.owners(run)[0]] += 1
-        assert [t.id for t, runs in owners.items() if runs > 1 and not t.may_double] == []
+        # It takes the source to complete a rewrite.
+        doubled = [
+            t for t, runs in owners.items() if runs > 1 and (t.folder or not self._was_interrupted)
+        ]
+        assert [training.id for training in doubled if not training.may_double] == []
         for training in self.cluster.present:
             wanted = training.on_disk - (training.superseded - training.safe_on_disk)
             holders = [run for run in self.held if wanted <= run.points]

@@ -27,6 +27,7 @@ class TensorBoardTracker(BaseTracker):
     def __init__(self, logdir):
         self.logdir = Path(logdir)
         self.options = {"logdir": str(logdir)}
+        self.purges = False  # what a later start of a session hides, as TensorBoard does
 
     def points(self, name):
         """For each tag, (step, value, time) in the order of reading."""
@@ -90,9 +91,13 @@ class TensorBoardTracker(BaseTracker):
         return b"".join(path.read_bytes() for path in self.logdir.rglob("*") if path.is_file())
 
     def _values(self, name):
+        values = []
         for path in sorted((self.logdir / name).glob("*tfevents*")):
             for event in events_in(path):
-                yield from ((event, value) for value in event.summary.value)
+                if self.purges and event.HasField("session_log"):
+                    values = [(e, v) for e, v in values if not v.HasField("simple_value")]
+                values += [(event, value) for value in event.summary.value]
+        return values
 
 
 class RunningTensorBoard:

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from typing import NamedTuple, Protocol
 
 from logexport.matching import arguments
-from logexport.matching.points import NEVER, Comparison
+from logexport.matching.points import NEVER, Comparison, position
 from logexport.matching.verdict import Evidence, Resume, Verdict
 from logexport.model import NO_POINTS, NO_STEP, Progress, Trace
 from logexport.normalize.clock import END
@@ -177,7 +177,7 @@ def _shown_resume(new: Trace, old: Trace, facts: Facts) -> int:
         return NO_STEP
     # Siblings can share a beginning, but no two trainings share a stretch in the middle.
     is_related = facts.same_place or facts.same_arguments or old.progress.lacks_start
-    if not is_related or old.last_active > new.last_active + COPYING_SECONDS:
+    if not is_related or _is_earlier(new, old) or _logged_events_at(new, points.conflict):
         return NO_STEP
     interval = new.progress.save_interval
     due = (points.conflict - 1) // interval * interval if interval else NO_STEP
@@ -206,9 +206,20 @@ def _first_within(steps: tuple[int, ...], start: int, stop: int) -> int:
 def _likelihood(launch: Launch) -> tuple[object, ...]:
     """Where either could have followed the other: the later in time, in steps, and the surer."""
     new, old = launch.new, launch.old
-    is_earlier = new.timing.ended and old.timing.ended and new.timing.ended < old.timing.ended
     is_saved = new.progress.saved_step >= launch.parting
-    return not is_earlier, launch.step, is_saved, new.is_finished, new.last_active
+    return not _is_earlier(new, old), launch.step, is_saved, new.is_finished, new.last_active
+
+
+def _is_earlier(one: Trace, other: Trace) -> bool:
+    """Whether it ended before the other. A file's date tells only where the gap is wide."""
+    are_dated = one.timing.ended and other.timing.ended
+    return one.last_active + (0 if are_dated else COPYING_SECONDS) < other.last_active
+
+
+def _logged_events_at(trace: Trace, step: int) -> bool:
+    """Whether an event file has this step, and so would show a resume just before it."""
+    steps = trace.timing.dates.get("loss", NO_POINTS).steps
+    return not trace.identity.is_export and position(steps, step) is not None
 
 
 def _period_of_last_launch(trace: Trace) -> tuple[float, float] | None:
