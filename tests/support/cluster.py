@@ -222,7 +222,7 @@ class Cluster:
             "resumed_from": str(parent.folder / f"checkpoint-{step}"),
             "planned": parent.planned,
         }
-        if parent.logs_to == "events" and self.draw.random() < 0.5:
+        if parent.logs_to == "events" and not self._has_twin(parent) and self.draw.random() < 0.5:
             fields |= {"script": parent.script, "logs_to": "events"}
             self._supersede(parent, step)
         branch = self._fork(parent, self._free_folder(), step, **fields)
@@ -254,6 +254,8 @@ class Cluster:
 
     def _stranger(self, training):
         """All that is left at the path is the event file of another training's resume."""
+        if self._has_successor(training):
+            return
         folder, was_used = training.folder, training.folder in self._used_places
         self._empty(training)
         # With equal arguments and at a checkpoint, nothing could tell it from a resume.
@@ -270,11 +272,24 @@ class Cluster:
         """Only the last launch's event file is kept."""
         if training.logs_to != "events" or training.launches == 1 or training.is_finished:
             return
+        if self._has_twin(training):
+            return
         shutil.rmtree(training.folder)
         training.checkpoints = {}
         training.former, training.baseline = [*training.former, training.baseline], []
         training.may_double |= not points_of(training.of_launch[:2]) <= self._exported
         self._write_log(training)
+
+    def _has_twin(self, training):
+        """Whether a stranger ran its script on its path. Only points can tell the two apart."""
+        return any(
+            other.script == training.script and other.family != training.family
+            for other in self.trainings
+        )
+
+    def _has_successor(self, training):
+        """Whether another training lies where it was. Only its own files keep the two apart."""
+        return any(t.folder in training.places for t in self.present if t is not training)
 
     def _move(self, training):
         (folder := self._free_folder()).parent.mkdir()
@@ -291,8 +306,7 @@ class Cluster:
     def _reuse(self, training):
         """Another training in its folder, once it is moved away or deleted."""
         folder, how = training.folder, self.draw.choice(["moved", "emptied"])
-        others = {other.folder for other in self.trainings if other is not training}
-        how = "moved" if others & training.places else how  # see `_start`
+        how = "moved" if self._has_successor(training) else how
         self.story.append(how)
         if how == "moved":
             self._move(training)

@@ -85,9 +85,10 @@ class Claims:
         evidence = match.verdict.evidence
         is_sure = evidence.arguments_hold and (evidence.same_place or evidence.same_arguments)
         is_covered = match.held.progress.last_step <= run.trace.progress.last_step
-        is_a_part = match.is_abandoned or (is_sure and is_covered and not match.abandons)
-        is_lone_attempt = not any(attempt for _, attempt in run.trace.identity.launches)
-        return is_a_part and is_lone_attempt and match.stored not in self
+        # Without a shared point, nothing has turned up that links the two exports after all.
+        is_its_attempt = match.is_abandoned and evidence.last_shared != NO_STEP
+        is_a_part = is_its_attempt or (is_sure and is_covered and not match.verdict.resume)
+        return is_a_part and _is_lone_attempt(run) and match.stored not in self
 
 
 def _best(run: Run, matches: list[Match]) -> list[Match]:
@@ -116,6 +117,11 @@ def _on_a_tie(run: Run, tied: list[Match]) -> Choice:
         return Choice(None)
     names = listing(sorted(match.stored.name for match in tied))
     return Choice(None, tie=f"'{run.name}' fits several runs equally ({names}), and joins none")
+
+
+def _is_lone_attempt(run: Run) -> bool:
+    """Equal attempts in one log each have an export, and each fits the others'."""
+    return not any(attempt for _, attempt in run.trace.identity.launches)
 
 
 def _goes_further(run: Run, match: Match) -> bool:
