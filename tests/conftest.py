@@ -1,5 +1,6 @@
 import os
 import shutil
+import signal
 import uuid
 
 import pytest
@@ -9,6 +10,8 @@ from support import loopback
 from support.commands import ROOT
 
 loopback.stay_on_this_machine()
+# A shell's background job ignores Ctrl-C, and so would the commands that tests interrupt.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 settings.register_profile(
     "seeded",
     derandomize=True,

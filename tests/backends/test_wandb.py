@@ -127,7 +127,7 @@ def test_grpo_samples_offline_then_a_plain_sync(wandb_online, wandb_offline, sam
 
 
 def test_a_sync_never_writes_into_another_exports_run(wandb_online, wandb_offline, tmp_path):
-    """It would append every row again. The next online export names the second run."""
+    """It would append every row again. The next online export makes the two runs one."""
     wandb_offline.options["project"] = wandb_online.project
     out = save_state(tmp_path / "sft", training(12))
     wandb_online.export(out)
@@ -135,7 +135,8 @@ def test_a_sync_never_writes_into_another_exports_run(wandb_online, wandb_offlin
     wandb_command("sync", wandb_offline.folder)
     assert [run.curves for run in wandb_online.runs()] == [curves_of(training(12))] * 2
     wandb_online.standin.catch_up()
-    assert "can be deleted" in wandb_online.export(out)[0].notes[-1]
+    assert "is now in it" in wandb_online.export(out)[0].notes[-1]
+    assert [run.curves for run in wandb_online.runs()] == [curves_of(training(12))]
 
 
 def test_only_a_late_value_has_another_step_than_its_own(wandb_online, wandb_offline):

@@ -113,7 +113,8 @@ NAMES = [rule.__name__ for rule in RULES]
 
 def test_the_docs_list_the_same_rules_in_the_same_order():
     page = (ROOT / "docs/same-training.md").read_text("utf-8")
-    assert re.findall(r"^\| `(\w+)` \|", page, re.M) == NAMES == list(CASES)
+    table = page.partition("## The rules")[2]
+    assert re.findall(r"^\| `(\w+)` \|", table, re.M) == NAMES == list(CASES)
 
 
 @pytest.mark.parametrize("name", NAMES)

@@ -175,14 +175,19 @@ def _shown_resume(new: Trace, old: Trace, facts: Facts) -> int:
     leaves_unsaved = old.progress.safe_step < points.conflict <= new.progress.saved_step
     if not (leaves_unsaved and points.has_proof) or facts.arguments_differ:
         return NO_STEP
-    # Siblings can share a beginning, but no two trainings share a stretch in the middle.
-    is_related = facts.same_place or facts.same_arguments or old.progress.lacks_start
-    if not is_related or _is_earlier(new, old) or _logged_events_at(new, points.conflict):
+    if not _is_related(old, facts):
+        return NO_STEP
+    if _is_earlier(new, old) or _logged_events_at(new, points.conflict):
         return NO_STEP
     interval = new.progress.save_interval
     due = (points.conflict - 1) // interval * interval if interval else NO_STEP
     step = max(due, old.progress.saved_step)
     return step if step >= points.last_shared else NO_STEP
+
+
+def _is_related(old: Trace, facts: Facts) -> bool:
+    """Siblings can share a beginning, but no two trainings share a stretch in the middle."""
+    return facts.same_place or facts.same_arguments or old.progress.lacks_start
 
 
 def _resume_past_all_shared(new: Trace, old: Trace, facts: Facts) -> int:
