@@ -19,6 +19,7 @@ BASE = {
     "options",
     "timeout",
     "redact",
+    "retrying",
     "tfrecord",
 }
 # What each stage may import, besides itself and the base.

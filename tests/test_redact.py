@@ -5,7 +5,7 @@ import json
 import pytest
 
 from logexport.normalize.params import scrub
-from logexport.redact import printable, redact
+from logexport.redact import REDACTED, printable, redact
 from logexport.testing.logs import save_state, training
 from support.commands import DATA
 from support.commands import logexport as command
@@ -95,3 +95,10 @@ def test_a_printed_path_stays_usable(text):
 def test_long_awkward_text_is_redacted_without_blowing_up(piece):
     text = piece * 10**5 + "="
     assert len(redact(text)) < 3 * len(text)
+
+
+@pytest.mark.parametrize("field", ["rlkey", "resourcekey", "e", "sk", "share"])
+def test_a_share_links_key_is_left_out(field):
+    link = "https://files.example.org/fi/data.json?{}={}&dl=1&revision=0a1b2c3d4e5f"
+    settings = {"dataset": link.format(field, "x7kq2m9zp4w8")}
+    assert scrub(settings) == {"dataset": link.format(field, REDACTED)}

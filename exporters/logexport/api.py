@@ -14,7 +14,6 @@ import click
 from logexport.backends.dialect import Dialect
 from logexport.backends.protocol import Backend
 from logexport.backends.registry import load_backend
-from logexport.backends.retrying import log
 from logexport.backends.tensorboard import server
 from logexport.errors import OptionError, SourceError
 from logexport.exporting.batch import Batch
@@ -26,6 +25,7 @@ from logexport.merging import runs
 from logexport.merging.memory import is_frame
 from logexport.model import Failure
 from logexport.options import Keywords, Options, make_options
+from logexport.retrying import log
 from logexport.view import LoadedRun, Runs, Scan
 
 _INTERVAL = 30

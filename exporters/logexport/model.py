@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import hashlib
+import json
 from array import array
 from bisect import bisect_right
 from collections.abc import Mapping
@@ -304,3 +305,14 @@ def listing(names: list[str], shown: int = 6) -> str:
     """Names for a note, cut short where there are many."""
     more = f" and {len(names) - shown:,} more" if len(names) > shown else ""
     return ", ".join(name[:120] for name in names[:shown]) + more
+
+
+class ListText(str):
+    """A param that was a list, as JSON. A tracker whose settings can be lists gets it as one."""
+
+    __slots__ = ()
+
+
+def json_text(value: object) -> str:
+    """The one spelling of a list or a map as a param."""
+    return json.dumps(value, sort_keys=True, ensure_ascii=False)

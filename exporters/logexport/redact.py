@@ -64,6 +64,7 @@ _TELLTALES = (
 _URL = r"(?<=://)[^\s'\"]+"
 _WEBHOOK_PATH = r"(/(?:hook|[wW]ebhooks?|webhookb2)/).+"
 _QUERY_FIELD = r"(?<=[?&])([\w-]{1,80})=([^&#]+?)(?=[&#]|[:,;)]?$)"
+_PUBLIC_FIELDS = frozenset({"revision", "rev", "ref", "commit", "version", "workspace"})
 # `name=`, `"name": ` or `--name `, as in a command line or a repr.
 _ASSIGNMENT = (
     r"(?<![\w-])(?:--([\w-]{1,80})(?:\s|\\\r?\n){1,99}"
@@ -132,7 +133,10 @@ def printable(text: str) -> str:
 def _redact_url(url: re.Match[str]) -> str:
     def redact_field(field: re.Match[str]) -> str:
         name, value = field.groups()
-        is_credential = _words(name)[-1:] in (["key"], ["code"]) or is_secret(name, value)
+        # A share link's key has any name, such as Dropbox's `rlkey` or Medium's `sk`.
+        is_generated = not is_plain(value) and name.lower() not in _PUBLIC_FIELDS
+        is_named = _words(name)[-1:] in (["key"], ["code"]) or is_secret(name, value)
+        is_credential = is_generated or is_named
         return f"{name}={REDACTED}" if is_credential else field[0]
 
     return re.sub(_QUERY_FIELD, redact_field, re.sub(_WEBHOOK_PATH, rf"\1{REDACTED}", url[0]))

@@ -7,6 +7,7 @@ import shutil
 import sqlite3
 import time
 import uuid
+from collections import defaultdict
 from contextlib import closing, contextmanager
 from urllib.parse import urlsplit
 
@@ -24,6 +25,7 @@ from support.loopback import Handler, Server
 from support.mlflows import IS_MLFLOW_2, MlflowTracker
 from support.proxy import FaultyProxy
 
+GITLAB_API = "/api/v4/projects/7/ml/mlflow"
 ARN = "arn:aws:sagemaker:us-east-1:000000000000:mlflow-tracking-server/x"
 
 
@@ -39,7 +41,9 @@ def host(upstream, rule):
             with closing(http.client.HTTPConnection(urlsplit(upstream).netloc)) as connection:
                 content = json.dumps(body) if self.command == "POST" else None
                 headers = {"Content-Type": "application/json"}
-                connection.request(self.command, self.path, content, headers)
+                connection.request(
+                    self.command, self.path.removeprefix(GITLAB_API), content, headers
+                )
                 response = connection.getresponse()
                 return self.reply(response.status, response.read())
 
@@ -118,31 +122,114 @@ def test_databricks_names_an_experiment_by_its_path(mlflow_server, folder):
     assert len(MlflowTracker(mlflow_server.uri, path).raw_runs()) == 1
 
 
-def test_azure_gets_200_params_and_the_rest_as_tags(mlflow_server, monkeypatch):
-    held = set()
+@pytest.fixture
+def azure(mlflow_server, monkeypatch):
+    """With the limits that Azure ML documents for a run."""
+    held = defaultdict(set)
 
     def like_azure(_, body):
-        params = body.get("params", [])
-        held.update(param["key"] for param in params)
-        is_long = any(len(param["value"]) > 500 for param in params)
-        if len(held) > 200 or is_long or len(body.get("metrics", [])) > 250:
-            return refusal("A field of the entity is over the size limit")
+        kinds = {"params": (200, 500), "tags": (50, 1000), "metrics": (50, 99)}
+        for kind, (most, characters) in kinds.items():
+            items, keys = body.get(kind, []), held[kind, body.get("run_id")]
+            keys.update(item["key"] for item in items)
+            is_long = any(len(str(i["value"])) > characters or len(i["key"]) > 100 for i in items)
+            if len(keys) > most or is_long or len(items) > 250:
+                return refusal("A field of the entity is over the size limit")
         return None
 
-    params = {f"model.{n}": n for n in range(230)} | {"seed": 1, "template": "x" * 501}
     with host(mlflow_server.uri, like_azure) as url:
         register(monkeypatch, "azureml", url)
-        uri = "azureml://workspace"
-        stages = training(600), training(600)
-        assert statuses(uri, mlflow_server, *stages, params=params) == ["created", "unchanged"]
-        params |= {"late": 2}
-        assert statuses(uri, mlflow_server, training(600), params=params) == ["extended"]
+        yield "azureml://workspace"
+
+
+def test_azure_gets_200_params_and_the_rest_in_a_few_tags(mlflow_server, azure):
+    params = {f"model.{n}": n for n in range(330)} | {"seed": 1, "template": "x" * 1501}
+    stages = training(600), training(600)
+    assert statuses(azure, mlflow_server, *stages, params=params) == ["created", "unchanged"]
+    params |= {"late": 2, "k" * 101: 3}
+    assert statuses(azure, mlflow_server, *stages, params=params) == ["extended", "unchanged"]
     data = mlflow_server.raw_run("run").data
-    surplus = {
-        k.removeprefix("logexport.param."): v for k, v in data.tags.items() if ".param." in k
-    }
-    assert (len(data.params), data.params["seed"]) == (200, "1")
+    parts = sorted(key for key in data.tags if key.startswith("logexport.params"))
+    surplus = json.loads("".join(data.tags[key] for key in parts))
+    assert (len(data.params), data.params["seed"], len(data.tags) <= 50) == (200, "1", True)
     assert data.params | surplus == {key: str(value) for key, value in params.items()}
+
+
+def test_azure_takes_a_real_training_and_its_growth(mlflow_server, azure):
+    stages = DATA / "live/out/checkpoint-6", DATA / "live/out", DATA / "live/out"
+    found = statuses(azure, mlflow_server, *stages, verify=True)
+    assert found == ["created", "extended", "unchanged"]
+
+
+@pytest.mark.parametrize("dry_run", [False, True])
+@pytest.mark.parametrize(
+    ("records", "tags", "said"),
+    [
+        ([{"step": 1, "loss": 1} | {f"m{n}": n for n in range(50)}], {}, "50 metric names.*51"),
+        (training(6), {f"t{n}": "" for n in range(45)}, "50 tags"),
+        (training(6), {"t": "x" * 1001}, "1,000 characters in a tag "),
+        (training(6), {"t" * 101: "x"}, "100 characters in a tag's key"),
+    ],
+)
+def test_what_azure_cannot_hold_is_said_first(mlflow_server, azure, records, tags, said, dry_run):
+    [error] = statuses(azure, mlflow_server, records, tags=tags, dry_run=dry_run)
+    assert re.search(f"Azure ML holds {said}", error)
+    assert mlflow_server.client.get_experiment_by_name(mlflow_server.options["experiment"]) is None
+
+
+def test_databricks_million_points_are_said_first(mlflow_server, monkeypatch):
+    register(monkeypatch, "databricks", mlflow_server.uri)
+    records = [{"step": s, **{f"m{n}": s for n in range(101)}} for s in range(1, 10_001)]
+    [result] = MlflowTracker("databricks", "/Shared/x").export(records)
+    assert "Databricks holds 1,000,000 points" in result.error
+
+
+def test_the_surplus_params_of_format_2_are_still_read(mlflow_server):
+    mlflow_server.export(training(6))
+    run_id = mlflow_server.raw_run("run").info.run_id
+    mlflow_server.client.set_tag(run_id, "logexport.param.model.depth", "4")
+    assert mlflow_server.export(training(6), params={"model.depth": 4})[0].status == "unchanged"
+
+
+def test_gitlab_takes_a_run_once_and_is_sent_nothing_that_it_would_ignore(mlflow_server):
+    tags, writes = set(), []
+
+    def like_gitlab(path, body):
+        if any(len(param["value"]) > 250 for param in body.get("params", [])):
+            return refusal("value is too long (maximum is 250 characters)")
+        if "log-batch" in path:
+            writes.append(body)
+            body["tags"] = [
+                t for t in body.get("tags", []) if (body["run_id"], t["key"]) not in tags
+            ]
+            tags.update((body["run_id"], tag["key"]) for tag in body["tags"])
+        return None
+
+    with host(mlflow_server.uri, like_gitlab) as url:
+        gitlab = MlflowTracker(url + GITLAB_API, mlflow_server.options["experiment"])
+        first, second = (gitlab.export(training(6), params={"p": "x" * 251})[0] for _ in range(2))
+        assert (first.status, second.status) == ("created", "unchanged")
+        assert GITLAB_API not in first.location
+        writes.clear()
+        assert re.search(
+            "GitLab never changes a tag.*--replace", gitlab.export(training(12))[0].error
+        )
+        assert writes == []
+        assert gitlab.export(training(12), replace=True)[0].status == "replaced"
+    assert [run.curves for run in mlflow_server.runs()] == [curves_of(training(12))]
+
+
+def test_links_name_the_workspace(mlflow_server):
+    def without_workspaces(path, _):
+        return (200, {"workspaces_enabled": True}) if "server-info" in path else None
+
+    with host(mlflow_server.uri, without_workspaces) as url:
+        arguments = MlflowTracker(url, mlflow_server.options["experiment"]).arguments(
+            DATA / "live/out"
+        )
+        done = command(*arguments, env={"MLFLOW_WORKSPACE": "team-a"})
+    links = re.findall(r"http://\S+", done.stdout)
+    assert [link.endswith("&workspace=team-a") for link in links] == [True, True]
 
 
 def test_a_quota_is_waited_out_with_a_word(mlflow_server, tmp_path):

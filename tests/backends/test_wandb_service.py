@@ -1,14 +1,18 @@
 """W&B as its docs describe it: reads that lag, a quota, and refusals."""
 
+import json
 import re
+import subprocess
+import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import pytest
 
 import logexport
 from logexport.backends.wandb import isolated
-from logexport.backends.wandb.versions import SUPPORTED
+from logexport.backends.wandb.versions import NEWEST, OLDEST
 from logexport.testing.logs import curves_of, save_state, summary, training
 from logexport.testing.tracker import FINALS
 from support.commands import ROOT
@@ -19,6 +23,7 @@ from support.shapes import equal_losses
 from support.wandb_standin import ENTITY, TEAM, Run, StandIn
 from support.wandbs import WandbTracker
 
+AS_TEXT = {"capture_output": True, "text": True, "timeout": 120}
 FOR_EVER = 10**6
 FIELDS = ["history", "summary", "listing", "state"]
 
@@ -244,5 +249,106 @@ def test_a_changed_private_name_is_said_to_be_one(wandb, monkeypatch):
     change = "from wandb.apis.public.service_api import ServiceApi; del ServiceApi.execute_graphql"
     monkeypatch.setattr(isolated, "_START", f"{change}; {isolated._START}")
     [result] = logexport.export(training(6), "wandb").runs
-    assert "has changed a private name" in result.error
-    assert f'"{SUPPORTED}"' in (ROOT / "pyproject.toml").read_text()
+    assert re.search(
+        f"private name.*{OLDEST} to {NEWEST}.*--offline.*uv tool install", result.error
+    )
+    assert f'"wandb>={OLDEST}"' in (ROOT / "pyproject.toml").read_text()
+
+
+@pytest.mark.parametrize(
+    "harshness",
+    [
+        {"most_fields": 10},
+        {"most_fields": 0, "too_large_status": 200},
+        {"largest_page": 50, "too_large_status": 413},
+        {"filters": "refused", "most_fields": 0, "largest_page": 50},
+        {"filters": "ignored"},
+        {"filters": "empty"},
+        {"filters": "empty for config"},
+    ],
+    ids=str,
+)
+def test_a_server_that_takes_less_than_is_asked_doubles_no_run(
+    wandb, tmp_path, monkeypatch, harshness
+):
+    """The second export is of another machine and under other names, so no id is foreseen."""
+    for n in range(60):
+        wandb.standin.runs[f"{ENTITY}/p/{n}"] = Run(ENTITY, "p", str(n))
+    vars(wandb.standin).update(harshness)
+    assert outcomes(wandb.export(folder_of(tmp_path, 12))) == {"created"}
+    monkeypatch.setenv("WANDB_CACHE_DIR", str(tmp_path / "other"))
+    moved = [run.rename(run.with_name(f"moved-{run.name}")) for run in tmp_path.glob("runs/*")]
+    assert outcomes(wandb.export(moved)) == {"unchanged"}
+    assert len(wandb.standin.runs_of("p")) == 72
+
+
+def test_a_refused_size_is_not_asked_for_again(wandb, tmp_path):
+    wandb.standin.most_fields = 10
+    wandb.export(training(6, seed=99))
+    wandb.export(folder_of(tmp_path, 30))
+    assert wandb.standin.calls["too large"] == 1
+
+
+def test_a_wide_page_of_history_that_is_refused_is_asked_for_in_parts(wandb):
+    wandb.standin.archives, wandb.standin.widest_history = False, 1000
+    assert outcomes(wandb.export(training(3000), verify=True)) == {"created"}
+    assert wandb.standin.calls["too large"] > 0
+
+
+def test_an_artifact_behind_a_page_of_wandbs_own_keeps_a_run(wandb):
+    wandb.export(training(6))
+    wandb.raw_run("run").artifacts += [("rows", "wandb-history")] * 60 + [("weights", "model")]
+    assert "weights" in " ".join(wandb.export(training(6), replace=True)[0].notes)
+
+
+def test_a_control_character_in_someone_elses_run_fails_nothing(wandb):
+    theirs = Run(ENTITY, "p", "theirs", summary='{"text": "a\x1bb\n"}', meta={"displayName": "run"})
+    wandb.standin.runs[theirs.path] = theirs
+    assert outcomes(wandb.export(training(6))) == {"created"}
+
+
+def test_a_list_is_a_list_in_the_config_and_text_stays_text(wandb):
+    params = {"weights": [1.0, 0.5], "modules": ["q", "v"], "none": [], "text": "[1, 2]"}
+    wandb.export(training(6), params=params)
+    config = wandb.raw_run("run").config
+    assert {key: config[key]["value"] for key in params} == params
+    assert outcomes(wandb.export(training(6), params=params)) == {"unchanged"}
+    assert outcomes(wandb.export(training(12))) == {"extended"}
+    config = wandb.raw_run("run").config
+    assert {key: config[key]["value"] for key in params} == params
+
+
+@pytest.mark.parametrize("options", [{}, {"offline": "runs"}, {"dry_run": True}], ids=str)
+def test_a_group_that_wandb_would_refuse_is_refused_first(wandb, options):
+    assert "128 characters" in wandb.export(training(6), group="g" * 129, **options)[0].error
+    assert (wandb.standin.runs, list(Path().glob("runs/*/*"))) == ({}, [])
+    assert outcomes(wandb.export(training(6), group="g" * 128, **options)) == {"created"}
+
+
+@pytest.mark.parametrize(("setting", "files"), [("offline", 1), ("disabled", 0)])
+def test_what_wandbs_own_command_has_set_is_obeyed(wandb, setting, files):
+    subprocess.run([sys.executable, "-m", "wandb", setting], check=True, capture_output=True)
+    [result] = wandb.export(training(6))
+    assert (wandb.standin.runs, len(list(Path().glob("wandb/*/*.wandb")))) == ({}, files)
+    assert files or "wandb enabled" in result.error
+
+
+def test_the_check_for_the_real_service_passes_on_the_stand_in(wandb):
+    wandb.standin.lags = dict.fromkeys(FIELDS, 0.3)
+    done = subprocess.run([sys.executable, ROOT / "checks/wandb_login.py"], **AS_TEXT)
+    steps = re.findall(r"^ok +(\w+)", done.stdout, re.M)
+    assert (steps, done.returncode) == (["export", "repeat", "extend", "verify", "remove"], 0)
+    assert wandb.standin.runs == {}
+
+
+def test_that_check_fails_on_a_service_that_changes_a_value(wandb, monkeypatch):
+    file_stream = wandb.standin.file_stream
+
+    def changing_values(run, request):
+        answer = file_stream(run, request)
+        run.lines[:] = [json.dumps({**json.loads(line), "train/loss": 9}) for line in run.lines]
+        return answer
+
+    monkeypatch.setattr(wandb.standin, "file_stream", changing_values)
+    done = subprocess.run([sys.executable, ROOT / "checks/wandb_login.py"], **AS_TEXT)
+    assert (done.stdout.count("FAILED export"), done.returncode) == (1, 1)

@@ -216,7 +216,7 @@ def test_a_param_is_a_number_unless_that_would_change_it():
 
 
 def test_a_suggested_path_is_no_option():
-    assert command("wandb", OUT, "--offline=-x").stdout.endswith("wandb sync ./-x\n")
+    assert command("wandb", OUT, "--offline=-x").stdout.endswith("wandb sync ./-x/offline-run-*\n")
     done = command("mlflow", OUT, "--tracking-uri=-y", env={"MLFLOW_ALLOW_FILE_STORE": "true"})
     assert "--backend-store-uri ./-y\n" in done.stdout
 

@@ -209,6 +209,28 @@ def test_a_large_repository_takes_a_few_api_calls(tmp_path):
     assert sum(path.startswith("/api/") for path in requests) == 3
 
 
+@pytest.mark.parametrize("status", [429, 503])
+def test_the_hubs_limit_and_passing_faults_are_waited_out(root, status):
+    class Busy(Hub):
+        def route(self, path, query):
+            if self.server.paths.count(self.path) <= 1:
+                return self.reply(status, b"", {"X-Error-Message": "busy"})
+            return super().route(path, query)
+
+    runs = inspect(root, Busy, "hf://org/repo", LOGEXPORT_TIMEOUT="2")
+    local = logexport.load(root / "org/repo")
+    assert [(r["points"], r["params"]) for r in runs] == [(r.points, r.params) for r in local]
+
+
+@pytest.mark.parametrize(("status", "advice"), [(429, "five minutes"), (503, "again later")])
+def test_a_hub_that_stays_busy_is_given_up(root, status, advice):
+    class Busy(Hub):
+        def route(self, *_):
+            self.reply(status, b"")
+
+    assert advice in inspect(root, Busy, "hf://org/repo", LOGEXPORT_TIMEOUT="0.1")[0]["error"]
+
+
 def test_the_hubs_refusals_are_explained(root):
     class Gated(Hub):
         def send_file(self, _):

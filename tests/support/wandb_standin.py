@@ -3,7 +3,8 @@
 It is a model inferred from the client and W&B's docs, not W&B's server. History lines are written
 at the offset that the client names. A run is "running" from its first streamed line until the
 stream completes; then its rows move into a Parquet file. A run's config and its count of rows,
-asked by id, are current. All else lags, listings too, and GraphQL has a quota.
+asked by id, are current. All else lags, listings too, and GraphQL has a quota. What W&B does with
+a request that its own clients do not send is unknown, so a test can have it refused or misread.
 """
 
 import base64
@@ -17,7 +18,7 @@ import time
 from bisect import bisect_left
 from collections import Counter
 from dataclasses import dataclass, field, replace
-from functools import lru_cache
+from functools import lru_cache, partial
 from urllib.parse import quote, unquote
 
 from graphql import parse, value_from_ast_untyped
@@ -155,6 +156,12 @@ def _edges(nodes):
     return {"edges": [{"node": node, "cursor": ""} for node in nodes]}
 
 
+def _page(items, after, first, node_of=dict):
+    start = int(after or 0)
+    page = {"endCursor": str(start + first), "hasNextPage": start + first < len(items)}
+    return {**_edges(map(node_of, items[start : start + first])), "pageInfo": page}
+
+
 class StandIn(Server):
     def __init__(self, lags=LAGS, quota=math.inf, period=60.0, archives=True):
         super().__init__(_Requests)
@@ -165,6 +172,9 @@ class StandIn(Server):
         self.lags, self.quota, self.period = dict(lags), quota, period
         self.archives = archives
         self.deleted_status = 409
+        self.most_fields = self.largest_page = self.widest_history = math.inf
+        self.too_large_status = 400  # with 200, the refusal is an error of GraphQL's own
+        self.filters = "applied"  # or "ignored", "refused", "empty", "empty for config"
         self._began = time.monotonic()
         self._window = (0, 0)  # its number, and the calls in it
         self._is_reader = False
@@ -225,6 +235,9 @@ class StandIn(Server):
             "deleteRun": lambda input: self.delete(input["id"]),
             "createRunFiles": lambda input: self.upload_urls(input),
         }
+        for selection in operation.selection_set.selections:
+            fields = selection.selection_set.selections if selection.selection_set else ()
+            self._refuse_over(self.most_fields, sum(bool(getattr(f, "alias", 0)) for f in fields))
         return _select(root, operation.selection_set, given | (variables or {}), fragments)
 
     def project(self, name, entityName):  # noqa: N803
@@ -238,13 +251,12 @@ class StandIn(Server):
             everyone = [*self.runs.values(), *filter(self._is_still_listed, self.deleted.values())]
             own = (run for run in everyone if (run.entity, run.project) == (entity, name))
             seen = filter(None, (run.seen(self._lag("listing")) for run in own))
-            wanted = json.loads(filters or "{}")
+            wanted = self._as_understood(json.loads(filters or "{}"))
             return [run for run in seen if run.matches(wanted)]
 
         def runs(filters, after, first, order):
-            found, start = listed(filters), int(after or 0)
-            page = {"endCursor": str(start + first), "hasNextPage": start + first < len(found)}
-            return {**_edges(map(self.node, found[start : start + first])), "pageInfo": page}
+            self._refuse_over(self.largest_page, first)
+            return _page(listed(filters), after, first, self.node)
 
         if not any((r.entity, r.project) == (entity, name) for r in self.runs.values()):
             return None
@@ -269,6 +281,7 @@ class StandIn(Server):
         files = [f"{self.url}/parquet/{quote(run.path)}/{archived}"] * bool(archived)
 
         def live_rows(minStep, maxStep, samples):  # noqa: N803
+            self._refuse_over(self.widest_history, samples)
             low, high = (bisect_left(live, step, key=_step_of) for step in (minStep, maxStep))
             return live[low:high][:samples]
 
@@ -306,9 +319,9 @@ class StandIn(Server):
                 "liveData": [{"_step": _step_of(line)} for line in live[:1]],
             },
             "history": live_rows,
-            "outputArtifacts": lambda first: _edges(made[:first]),
-            "inputArtifacts": lambda first: _edges(used[:first]),
-            "files": lambda first: _edges(listed_files[:first]),
+            "outputArtifacts": partial(_page, made),
+            "inputArtifacts": partial(_page, used),
+            "files": partial(_page, listed_files),
         }
 
     def upsert(self, given):
@@ -336,6 +349,20 @@ class StandIn(Server):
         urls = {file: f"{self.url}/upload/{quote(f'{path}/{file}')}" for file in given["files"]}
         files = [{"name": file, "uploadUrl": url} for file, url in urls.items()]
         return {"runID": path, "uploadHeaders": [], "files": files}
+
+    def _refuse_over(self, most, asked):
+        if asked > most and not self._is_reader:
+            self.calls["too large"] += 1
+            raise RefusalError(self.too_large_status, "the query is too complex")
+
+    def _as_understood(self, wanted):
+        if self._is_reader or not wanted or self.filters == "applied":
+            return wanted
+        if self.filters == "refused":
+            raise RefusalError(self.too_large_status, "invalid filter")
+        if self.filters == "empty for config" and '"config.' not in json.dumps(wanted):
+            return wanted
+        return {} if self.filters == "ignored" else {"$or": []}
 
     def _is_still_listed(self, deleted):
         return deleted.seen(self._lag("listing")) is not deleted

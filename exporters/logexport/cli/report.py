@@ -11,12 +11,12 @@ from typing import Self
 
 import click
 
-from logexport.backends.retrying import log
 from logexport.cli.output import echo
 from logexport.cli.progress import ProgressBar
 from logexport.exporting.result import Observer, Report, Result
 from logexport.model import listing
 from logexport.redact import printable
+from logexport.retrying import log
 
 _COLOURS = {
     "created": "green",

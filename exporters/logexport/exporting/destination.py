@@ -6,7 +6,7 @@ from array import array
 from collections.abc import Callable
 from contextlib import ExitStack
 from threading import Lock
-from typing import Any, ParamSpec, TypeVar, cast
+from typing import Any, cast
 
 from logexport.backends.protocol import (
     Exporter,
@@ -26,9 +26,6 @@ from logexport.errors import (
     describe_os_error,
 )
 from logexport.exporting.lock import locked
-
-P = ParamSpec("P")
-T = TypeVar("T")
 
 
 class Destination:
@@ -125,6 +122,7 @@ class Destination:
             self._is_name_taken.pop(name, None)
 
     def write(self, update: Update) -> Stored:
+        self._optional("check", update)
         if not self.is_dry_run:
             return self._call(self._open().write, update)
         if earlier := update.earlier:
@@ -168,7 +166,7 @@ class Destination:
         assert exporter
         return exporter
 
-    def _call(self, method: Callable[P, T], *args: P.args, **kwargs: P.kwargs) -> T:
+    def _call[**P, T](self, method: Callable[P, T], *args: P.args, **kwargs: P.kwargs) -> T:
         try:
             return method(*args, **kwargs)
         except DestinationError as error:

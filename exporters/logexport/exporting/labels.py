@@ -2,19 +2,18 @@
 
 from __future__ import annotations
 
+import json
 from collections.abc import Iterable, Mapping
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
 
 from logexport.backends.dialect import Dialect
 from logexport.backends.protocol import Stored, Update
 from logexport.exporting.naming import Namespace
 from logexport.merging.subject import SUBJECT
-from logexport.model import BRANCH_OF, FACTS, Param, Run
+from logexport.model import BRANCH_OF, FACTS, ListText, Param, Run
 from logexport.normalize.params import cut_long_values, flatten_params, scrub
 from logexport.normalize.values import to_number
 from logexport.options import Options
-
-T = TypeVar("T")
 
 CHANGED = "changed."  # before the key of a tag that has a param's later value
 FORMER = "former."  # before the key of a tag that has values whose place another has taken
@@ -146,7 +145,7 @@ def _given_tags(options: Options, dialect: Dialect) -> dict[str, str]:
     return dict(tags)
 
 
-def _with_legal_keys(labels: Mapping[str, T], dialect: Dialect) -> dict[str, T]:
+def _with_legal_keys[T](labels: Mapping[str, T], dialect: Dialect) -> dict[str, T]:
     return {legal_key: labels[key] for key, legal_key in _legal_keys(labels, dialect).items()}
 
 
@@ -158,5 +157,7 @@ def _legal_keys(settings: Mapping[str, object], dialect: Dialect) -> dict[str, s
 
 def _same_param(one: Param, other: Param) -> bool:
     """MLflow gives every param back as text, and W&B gives 1 for 1.0."""
+    if isinstance(one, ListText) and isinstance(other, ListText):
+        return repr(json.loads(one, parse_int=float)) == repr(json.loads(other, parse_int=float))
     number = to_number(one)
     return str(one) == str(other) or (number is not None and number == to_number(other))

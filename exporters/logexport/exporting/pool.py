@@ -5,15 +5,11 @@ from __future__ import annotations
 from collections import deque
 from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
-from typing import Generic, TypeVar
-
-Task = TypeVar("Task")
-Outcome = TypeVar("Outcome")
 
 _POINTS_IN_WORK = 3_000_000
 
 
-class Pool(Generic[Task, Outcome]):
+class Pool[Task, Outcome]:
     def __init__(
         self,
         workers: int,

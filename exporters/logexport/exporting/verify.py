@@ -5,7 +5,6 @@ from __future__ import annotations
 import math
 from array import array
 from collections.abc import Iterator, Mapping
-from typing import TypeVar
 
 from logexport.backends.dialect import Dialect
 from logexport.backends.protocol import Curves, Points, Stored
@@ -13,8 +12,6 @@ from logexport.errors import ExportError
 from logexport.model import NO_POINTS, Series, Trace, listing, same_number
 from logexport.normalize.keys import is_epoch, is_timing
 from logexport.normalize.rounding import alike, first_unlike
-
-T = TypeVar("T")
 
 _NOTHING = Points(*NO_POINTS)
 # The first byte of a double from about 1e-34 to 1e34, which every tracker holds.
@@ -55,7 +52,7 @@ def _problems_of_finals(
             yield f"the final value {name} is missing or differs from the source"
 
 
-def _named(by_key: Mapping[str, T], names: Mapping[str, str]) -> Iterator[tuple[str, T, str]]:
+def _named[T](by_key: Mapping[str, T], names: Mapping[str, str]) -> Iterator[tuple[str, T, str]]:
     return ((names[key], value, key) for key, value in by_key.items() if names.get(key))
 
 

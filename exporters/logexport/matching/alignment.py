@@ -5,13 +5,10 @@ from __future__ import annotations
 from array import array
 from bisect import bisect_left, bisect_right
 from collections.abc import Iterator, Mapping
-from typing import TypeVar
 
 from logexport.matching.evaluations import placed_in
 from logexport.model import Series, Trace
 from logexport.normalize.rounding import alike
-
-T = TypeVar("T")
 
 
 def aligned(trace: Trace, other: Trace) -> Trace:
@@ -38,7 +35,7 @@ def _respelled(trace: Trace, other: Trace) -> Trace:
     spelled = {folded(key): key for key in keys if key.startswith(("eval_", "test_"))}
     true_keys = {key: spelled[folded(key)] for key in trace.titled if folded(key) in spelled}
 
-    def renamed(by_key: Mapping[str, T]) -> dict[str, T]:
+    def renamed[T](by_key: Mapping[str, T]) -> dict[str, T]:
         return {true_keys.get(key, key): value for key, value in by_key.items()}
 
     return trace._replace(

@@ -12,12 +12,12 @@ from bisect import bisect_left
 from collections import defaultdict
 from collections.abc import Iterator
 from itertools import chain, pairwise
-from typing import Generic, NamedTuple, TypeVar
+from typing import NamedTuple
 
 from logexport.matching import arguments
 from logexport.matching.points import NEVER, final_points, has_measurements, position
 from logexport.matching.sample import telling_curves, telling_keys
-from logexport.matching.shelf import Column, Found, Handle, Shelf, Timeline
+from logexport.matching.shelf import Column, Found, Shelf, Timeline
 from logexport.model import NO_POINTS, Series, Trace
 from logexport.normalize.keys import is_measured
 
@@ -26,7 +26,6 @@ _MOST_AGREEING, _MOST_PARTING = 8, 3
 
 _MANY_OF = ("places", "own_names", "processes", "event_files")  # fields of an `Identity`
 
-Key = TypeVar("Key")
 Label = tuple[str, object]
 
 
@@ -51,7 +50,7 @@ class Stretch(NamedTuple):
         )
 
 
-class Index(Generic[Handle]):
+class Index[Handle: (int, str)]:
     def __init__(self) -> None:
         self.accounts: dict[Handle, Trace] = {}
         # By the bits in the length of their span, then by each stretch that long which it touches.
@@ -106,7 +105,7 @@ class Index(Generic[Handle]):
         found = (shelved for shelved, _ in self._by_first_point(trace))
         return {handle for shelved in found for handle in shelved.first(_MOST_PARTING)}
 
-    def _shelf(self, shelves: dict[Key, Shelf[Handle]], key: Key) -> Shelf[Handle]:
+    def _shelf[Key](self, shelves: dict[Key, Shelf[Handle]], key: Key) -> Shelf[Handle]:
         if key not in shelves:
             shelves[key] = Shelf(self.accounts)
         return shelves[key]

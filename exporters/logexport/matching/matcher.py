@@ -3,16 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Mapping
-from typing import Generic, TypeVar
 
 from logexport.matching.index import Index
 from logexport.matching.pair import Pair
 from logexport.matching.rules import RULES
-from logexport.matching.shelf import Handle
 from logexport.matching.verdict import Verdict
 from logexport.model import Trace
-
-T = TypeVar("T")
 
 
 def judge(first: Trace, second: Trace) -> Verdict:
@@ -28,7 +24,7 @@ def judge(first: Trace, second: Trace) -> Verdict:
     return verdict._replace(evidence=pair.evidence()) if verdict.joins else verdict
 
 
-def best_of(
+def best_of[T](
     verdicts: Mapping[T, Verdict], tie_break: Callable[[T], Iterable[object]] = lambda _: ()
 ) -> list[T]:
     """Those that join with the greatest evidence. Several are a tie."""
@@ -41,7 +37,7 @@ def best_of(
     return [key for key, weight in weights.items() if weight == top]
 
 
-def parent_among(verdicts: Mapping[T, Verdict]) -> T | None:
+def parent_among[T](verdicts: Mapping[T, Verdict]) -> T | None:
     """The one account of which the judged trace is known to be a branch, if there is one."""
     parents = [key for key, verdict in verdicts.items() if verdict.first_is_branch]
     by_place = [key for key in parents if verdicts[key].evidence.same_place]
@@ -49,7 +45,7 @@ def parent_among(verdicts: Mapping[T, Verdict]) -> T | None:
     return likeliest[0] if len(likeliest) == 1 else None
 
 
-class Matcher(Generic[Handle]):
+class Matcher[Handle: (int, str)]:
     """Accounts under handles of the caller's. Each look-up judges only a few of them."""
 
     def __init__(self) -> None:

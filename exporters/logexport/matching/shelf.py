@@ -6,21 +6,19 @@ from bisect import bisect_left, bisect_right, insort
 from collections.abc import Collection, Iterator, Mapping
 from itertools import chain, islice
 from operator import itemgetter
-from typing import Generic, TypeVar
 
 from logexport.matching.points import value_at
 from logexport.model import Trace
 from logexport.normalize.keys import is_measured
 from logexport.normalize.rounding import alike, bounded, neighbourhoods
 
-Handle = TypeVar("Handle", int, str)
 Spot = tuple[str, int]  # a metric's key, and a step
 
 _FEW = 2  # accounts, which are quicker to judge than to tell apart here
 _NEIGHBOURS = 2  # on either side
 
 
-class Found(Generic[Handle]):
+class Found[Handle: (int, str)]:
     """Accounts that are counted without being visited."""
 
     def __init__(
@@ -36,7 +34,7 @@ class Found(Generic[Handle]):
         return islice(chain(in_ranges, self._others), count)
 
 
-class Shelf(Generic[Handle]):
+class Shelf[Handle: (int, str)]:
     """Accounts, sorted by their value at a spot as soon as a look-up asks for that spot."""
 
     def __init__(self, accounts: Mapping[Handle, Trace]) -> None:
@@ -83,7 +81,7 @@ class Shelf(Generic[Handle]):
         return column
 
 
-class Column(Generic[Handle]):
+class Column[Handle: (int, str)]:
     """Accounts in the order of a value."""
 
     def __init__(self) -> None:
@@ -113,7 +111,7 @@ class Column(Generic[Handle]):
         return Found(entries, ranges, self._lacking if or_lacking else ())
 
 
-class Timeline(Generic[Handle]):
+class Timeline[Handle: (int, str)]:
     """Accounts that share a label, such as a place. Only those nearest in time are looked at."""
 
     def __init__(self) -> None:

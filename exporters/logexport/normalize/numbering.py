@@ -10,7 +10,7 @@ import math
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from itertools import pairwise
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
 
 from logexport.errors import UnknownStepsError
 from logexport.normalize.pace import ANY_RATE, Pace, Point, Range, narrowed, paces, steps_at
@@ -27,9 +27,6 @@ from logexport.normalize.printed import (
     divides,
     several,
 )
-
-T = TypeVar("T")
-
 
 _POINTS_COMPARED = 3000
 _NO_END = "nothing shows the step at which training ended"
@@ -267,7 +264,7 @@ def _ends_on_round_step(printed: Printed, rows: list[int], lead: Candidate) -> b
     )
 
 
-def _thinned(items: Sequence[T]) -> Sequence[T]:
+def _thinned[T](items: Sequence[T]) -> Sequence[T]:
     """With the last, which says most, at the end."""
     stride = len(items) // _POINTS_COMPARED + 1
     return [*items[:-1:stride], *items[-1:]]

@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-import json
 import math
 from collections.abc import Iterator, Mapping
 from itertools import pairwise
 from typing import Any
 
 from logexport import limits
-from logexport.model import Param
+from logexport.model import ListText, Param, json_text
 from logexport.redact import ANY_SECRET, REDACTED, is_plain, is_secret, redact
 
 _MOST_SECRETS = 200
@@ -43,8 +42,12 @@ def cut_long_values(params: dict[str, Param]) -> list[str]:
 
 
 def _scalar(value: Any) -> Param:
-    if isinstance(value, dict | list):
-        value = json.dumps(value, sort_keys=True, ensure_ascii=False)
+    if isinstance(value, list):
+        return ListText(_scalar(json_text(value)))
+    if isinstance(value, dict):
+        value = json_text(value)
+    if isinstance(value, ListText):
+        return value
     if isinstance(value, str):
         return value.encode(errors="replace").decode().replace("\0", "\ufffd")
     if isinstance(value, float) and not math.isfinite(value):

@@ -3,12 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
 
 from logexport.errors import UnknownStepsError
 from logexport.normalize.pace import ANY_RATE, Pace, Range
-
-T = TypeVar("T")
 
 LOSS, SUMMARY = "loss", "summary"
 
@@ -23,7 +21,7 @@ class Printed(NamedTuple):
     epochs: Sequence[Range]
     brackets: Sequence[Range] = ()  # the progress bar's counts before and after each
 
-    def of_losses(self, items: Sequence[T]) -> list[T]:
+    def of_losses[T](self, items: Sequence[T]) -> list[T]:
         """`items` has one for each record."""
         return [item for item, name in zip(items, self.series, strict=True) if name == LOSS]
 

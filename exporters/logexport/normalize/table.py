@@ -10,13 +10,12 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from itertools import chain, compress, starmap
 from operator import itemgetter
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 from logexport import limits
 from logexport.normalize.values import Record, flatten, to_number
 from logexport.redact import redact_forms
 
-T = TypeVar("T")
 # For a key whose text is no plain number: the columns that it gives, and how.
 Parsers = Mapping[str, Mapping[str, Callable[[Any], float | None]]]
 
@@ -110,7 +109,7 @@ def packed(typecode: str, numbers: Sequence[Any]) -> array[Any]:
     return array(typecode, struct.Struct(f"{len(numbers)}{typecode}").pack(*numbers))
 
 
-def pick(items: Sequence[T] | dict[int, T], positions: Sequence[int]) -> Sequence[T]:
+def pick[T](items: Sequence[T] | dict[int, T], positions: Sequence[int]) -> Sequence[T]:
     """`[items[p] for p in positions]`, at C speed."""
     if isinstance(positions, range) and positions.step == 1 and not isinstance(items, dict):
         return items[positions.start : positions.stop]

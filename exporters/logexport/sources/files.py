@@ -11,14 +11,13 @@ from contextlib import ExitStack, closing, suppress
 from functools import partial
 from itertools import compress
 from operator import attrgetter
-from typing import IO, Any, NamedTuple, Protocol, TypeVar, cast
+from typing import IO, Any, NamedTuple, Protocol, cast
 
 from logexport import limits
 
 FIRST_BYTES = 64 * 1024  # by which a file is judged
 _READING = os.O_RDONLY | getattr(os, "O_BINARY", 0)
 
-T = TypeVar("T")
 Opener = Callable[[], IO[bytes]]
 
 
@@ -37,7 +36,7 @@ class File(NamedTuple):
         """Changes when the file does."""
         return self.label, self.modified, self.size
 
-    def remembered(self, what: str, work: Callable[[], T], others: Iterable[File] = ()) -> T:
+    def remembered[T](self, what: str, work: Callable[[], T], others: Iterable[File] = ()) -> T:
         """The work's result, which is kept until this file or one of the others changes."""
         if self.memo is None:
             return work()

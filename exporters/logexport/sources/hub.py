@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import posixpath
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from datetime import datetime
 from typing import IO, Any
 from urllib.parse import quote
@@ -15,7 +15,8 @@ from urllib.parse import quote
 from huggingface_hub import constants, get_session, hf_hub_url
 from huggingface_hub.utils import build_hf_headers  # type: ignore[attr-defined]
 
-from logexport.errors import MissingFileError, SourceError
+from logexport.errors import DestinationError, MissingFileError, SourceError
+from logexport.retrying import TOO_MANY_REQUESTS, Retrier, Verdict
 from logexport.sources import layout
 from logexport.sources.links import HubLink
 from logexport.sources.remote import RemoteFiles, explained, open_file_system
@@ -25,6 +26,10 @@ Entry = dict[str, Any]
 
 _DATES_A_CALL = 100
 _LOG_IN = "run 'hf auth login' or set HF_TOKEN"
+
+
+class _StatusError(Exception):
+    """An answer's status and headers, from either of the two clients."""
 
 
 class HubFiles(RemoteFiles):
@@ -46,6 +51,7 @@ class _Repository:
         self._headers = build_hf_headers(library_name="logexport")
         self._web = open_file_system("https://", headers=self._headers)[0]
         self._folders: dict[str, dict[str, Entry]] = {}
+        self._retrier = Retrier("the Hub", self._judge)
 
     def info(self, path: str) -> Entry:
         if path == self._top:
@@ -60,15 +66,19 @@ class _Repository:
     def open(self, path: str, mode: str, block_size: int | None) -> IO[bytes]:
         link = self._link
         url = hf_hub_url(link.name, self._inner(path), repo_type=link.kind, revision=link.revision)
-        try:
-            stream: IO[bytes] = self._web.open(
-                url, mode, block_size=0, size=self.info(path)["size"]
-            )
-            stream.read(0)  # makes the request
-        except Exception as error:
-            status, headers = getattr(error, "status", 0), getattr(error, "headers", None)
-            raise (self._refusal(status, headers) if headers else error) from None
-        return stream
+        size = self.info(path)["size"]
+
+        def request() -> IO[bytes]:
+            stream: IO[bytes] = self._web.open(url, mode, block_size=0, size=size)
+            try:
+                stream.read(0)  # makes the request
+            except Exception as error:
+                if headers := getattr(error, "headers", None):
+                    raise _StatusError(getattr(error, "status", 0), headers) from None
+                raise
+            return stream
+
+        return self._patiently(request)
 
     def _inner(self, path: str) -> str:
         return path.removeprefix(self._top).strip("/")
@@ -110,13 +120,31 @@ class _Repository:
         return f"{constants.ENDPOINT}/api/{kind}s/{name}/{action}/{quote(revision, safe='')}"
 
     def _request(self, method: str, url: str, **content: Any) -> Any:
-        with explained():
+        def request() -> Any:
             response = get_session().request(
                 method, url, headers=self._headers, timeout=timeout_seconds(), **content
             )
-        if response.status_code >= 400:
-            raise self._refusal(response.status_code, response.headers)
-        return response
+            if response.status_code >= 400:
+                raise _StatusError(response.status_code, response.headers)
+            return response
+
+        return self._patiently(request)
+
+    def _patiently[T](self, request: Callable[[], T]) -> T:
+        """Waits out a rate limit, and a fault of the server that passes."""
+
+        try:
+            return self._retrier.ask(request)
+        except DestinationError:  # the limit has lasted too long
+            raise self._refusal(TOO_MANY_REQUESTS, {}) from None
+
+    def _judge(self, error: Exception) -> Verdict:
+        if not isinstance(error, _StatusError):
+            with explained():
+                raise error
+        status, headers = error.args
+        is_limit = status == TOO_MANY_REQUESTS
+        return Verdict(self._refusal(status, headers), 0.3 * (status >= 500), is_limit)
 
     def _refusal(self, status: int, headers: Any) -> SourceError:
         code, reason = headers.get("X-Error-Code"), headers.get("X-Error-Message") or status

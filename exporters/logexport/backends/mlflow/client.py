@@ -11,7 +11,7 @@ from contextlib import AbstractContextManager, ExitStack, nullcontext
 from functools import partial
 from itertools import islice
 from operator import attrgetter
-from typing import Any, TypeVar
+from typing import Any
 
 from mlflow import MlflowClient
 from mlflow.entities import Metric, Param, RunStatus, RunTag
@@ -20,7 +20,7 @@ from mlflow.exceptions import MlflowException
 from logexport.backends.mlflow import databricks
 from logexport.backends.mlflow.attachments import attachments_of
 from logexport.backends.mlflow.failures import SilenceError, judge
-from logexport.backends.mlflow.hosts import limits_of, runs_page, scheme
+from logexport.backends.mlflow.hosts import has_mlflows_pages, limits_of, runs_page, scheme
 from logexport.backends.mlflow.store import (
     EXPERIMENT_TAGS,
     KEY_TAG,
@@ -32,10 +32,8 @@ from logexport.backends.mlflow.store import (
     unknown_experiment,
 )
 from logexport.backends.protocol import Curves, Points
-from logexport.backends.retrying import Retrier
+from logexport.retrying import Retrier
 from logexport.timeout import timeout_seconds
-
-T = TypeVar("T")
 
 _FIRST_BATCH, _SMALLEST_BATCH = 200, 10
 
@@ -152,8 +150,7 @@ class ClientStore:
     def page_of(self, experiment_id: str) -> str | None:
         if scheme(self._uri) == "databricks":
             return f"{databricks.workspace_url(self._uri)}/ml/experiments/{experiment_id}/runs"
-        is_web = scheme(self._uri) in ("http", "https")
-        return runs_page(self._uri, experiment_id) if is_web else None
+        return runs_page(self._uri, experiment_id) if has_mlflows_pages(self._uri) else None
 
     def close(self) -> None:
         self._retrier.close()
@@ -202,7 +199,7 @@ class ClientStore:
             if not (token := page.token):
                 return
 
-    def _ask(self, request: Callable[[], T]) -> T:
+    def _ask[T](self, request: Callable[[], T]) -> T:
         with self._asker_left:
             self._askers += 1
         try:

@@ -53,10 +53,10 @@ def _how_to_open(tracking_uri: str | None = None, experiment: str | None = None)
         return None
     page, experiment_id = overview
     if hosts.is_server(uri):
-        return page and f"To see the runs, open {printable(page)}{hosts.TRAINING_VIEW}"
+        return page and f"To see the runs, open {printable(page)}{hosts.training_view()}"
     return (
         f"To see the runs: mlflow ui --backend-store-uri {shell_path(uri)}\n"
-        f"and open {hosts.runs_page(_OWN_UI, experiment_id)}{hosts.TRAINING_VIEW}"
+        f"and open {hosts.runs_page(_OWN_UI, experiment_id)}{hosts.training_view()}"
     )
 
 

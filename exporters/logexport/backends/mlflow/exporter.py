@@ -3,31 +3,27 @@
 from __future__ import annotations
 
 import os
-from itertools import count, takewhile
 from threading import Lock
 
 from logexport.backends.files import server_lock_path
 from logexport.backends.mark import Mark
-from logexport.backends.mlflow import hosts, opening
+from logexport.backends.mlflow import hosts, opening, packing
 from logexport.backends.mlflow.dialect import DIALECT
 from logexport.backends.mlflow.live import records_of
+from logexport.backends.mlflow.packing import MARK_TAG, SEAL_TAG, params_of
 from logexport.backends.mlflow.sqlite import SqliteStore, has_expected_shape, is_blank
-from logexport.backends.mlflow.store import KEY_TAG, Experiment, RunRow, Store
+from logexport.backends.mlflow.store import Experiment, RunRow, Store
 from logexport.backends.protocol import LiveLog, LiveRun, Points, Stored, Update
 from logexport.errors import DestinationError, ExportError
-from logexport.model import Param
 
-MARK_TAG = "logexport.mark"
-SEAL_TAG = "logexport.complete"
 _STATUSES = {"unfinished": "KILLED", "running": "RUNNING"}
-_SURPLUS_PARAM = "logexport.param."
-_TAG_CHARACTERS = 5000  # the least that any MLflow keeps
 _LONGEST_RUN_NAME = 250
 
 
 class MlflowExporter:
     def __init__(self, uri: str, experiment: Experiment) -> None:
         self._uri, self._experiment = uri, experiment
+        self._limits = hosts.limits_of(uri)
         self._path = hosts.sqlite_path(uri)
         self.concurrency = 8 if hosts.is_server(uri) else 1
         self.lock_path = (
@@ -92,10 +88,13 @@ class MlflowExporter:
         opened = self._open(create=False)
         return opened is not None and opened[0].has_name(opened[1], _fitted(name))
 
+    def check(self, update: Update) -> None:
+        packing.check(update, self._limits)
+
     def write(self, update: Update) -> Stored:
         store, experiment_id = self._writable()
         mark = update.mark
-        mark_tags = _mark_tags(mark)
+        mark_tags, params, tags = packing.labels_of(update, self._limits)
         with store.transaction():
             if update.earlier:
                 run_id = update.earlier.id
@@ -104,11 +103,7 @@ class MlflowExporter:
                 run_id = store.create_run(
                     experiment_id, _fitted(update.name), mark.start, mark_tags
                 )
-            tags = {key: str(value) for key, value in {**update.facts, **update.tags}.items()}
-            if folder := tags.get("logexport.source"):
-                tags["mlflow.source.name"] = folder  # the Source column of the table of runs
-            params, surplus = _within(hosts.limits_of(self._uri), update)
-            store.log_settings(run_id, params, tags | surplus)
+            store.log_settings(run_id, params, tags)
             store.log_points(run_id, update.curves_and_finals())
             _confirm(store.get_run(run_id), update)
             store.finish(run_id, _STATUSES.get(mark.training, "FINISHED"), mark.end)
@@ -164,57 +159,24 @@ class MlflowExporter:
         return opening.open_client(self._uri, create)
 
     def _stored(self, row: RunRow) -> Stored:
-        parts = takewhile(bool, (row.tags.get(_part_tag(number), "") for number in count()))
-        mark = Mark.decode("".join(parts))
+        mark = Mark.decode(packing.joined(row.tags, MARK_TAG))
         finals = {
             name: row.latest[name] for name in mark.names.finals.values() if name in row.latest
         }
         name = mark.name if row.name == _fitted(mark.name) else row.name
         complete = row.tags.get(SEAL_TAG) == mark.seal
         return Stored(
-            row.id, name, self._location(row.id), mark, complete, _params_of(row), row.tags, finals
+            row.id, name, self._location(row.id), mark, complete, params_of(row), row.tags, finals
         )
 
     def _location(self, run_id: str) -> str:
         assert self._store
         page = self._store.page_of(str(self._experiment_id))
-        return f"{page}/{run_id}{hosts.TRAINING_VIEW}" if page else run_id
+        return f"{page}/{run_id}{hosts.training_view()}" if page else run_id
 
 
 def _fitted(name: str) -> str:
     return name[-_LONGEST_RUN_NAME:]
-
-
-def _part_tag(number: int) -> str:
-    return f"{MARK_TAG}.{number}" if number else MARK_TAG
-
-
-def _mark_tags(mark: Mark) -> dict[str, str]:
-    text = mark.encode()
-    starts = range(0, len(text), _TAG_CHARACTERS)
-    parts = {_part_tag(n): text[start : start + _TAG_CHARACTERS] for n, start in enumerate(starts)}
-    return {KEY_TAG: mark.key, **parts}
-
-
-def _within(limits: hosts.Limits, update: Update) -> tuple[dict[str, str], dict[str, str]]:
-    """The params that the host takes, and tags for the rest. A model's own give way first."""
-    held = update.earlier
-    tagged = sum(key.startswith(_SURPLUS_PARAM) for key in held.tags) if held else 0
-    room = limits.params - (len(held.params) - tagged if held else 0)
-    params: dict[str, str] = {}
-    surplus = {}
-    for key in sorted(update.params, key=lambda key: "." in key):
-        text = str(update.params[key])
-        if len(params) < room and len(text) <= limits.param_characters:
-            params[key] = text
-        else:
-            surplus[_SURPLUS_PARAM + key] = text
-    return params, surplus
-
-
-def _params_of(row: RunRow) -> dict[str, Param]:
-    surplus = (key for key in row.tags if key.startswith(_SURPLUS_PARAM))
-    return {**row.params, **{key.removeprefix(_SURPLUS_PARAM): row.tags[key] for key in surplus}}
 
 
 def _confirm(row: RunRow, update: Update) -> None:
@@ -224,7 +186,7 @@ def _confirm(row: RunRow, update: Update) -> None:
                 raise ExportError(
                     f"MLflow accepted {name} but does not give its last value back; export again"
                 )
-    if missing := sorted(update.params.keys() - _params_of(row).keys()):
+    if missing := sorted(update.params.keys() - params_of(row).keys()):
         raise ExportError(
             f"MLflow accepted the param {missing[0]} but does not give it back; export again"
         )

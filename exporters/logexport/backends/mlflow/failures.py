@@ -8,8 +8,8 @@ import requests
 from mlflow.exceptions import MlflowException
 
 from logexport.backends.mlflow.hosts import scheme
-from logexport.backends.retrying import TOO_MANY_REQUESTS, Verdict
 from logexport.errors import DestinationError, ExportError, LoginError, causes_of
+from logexport.retrying import TOO_MANY_REQUESTS, Verdict
 
 _LOGINS = {
     "databricks": "run 'databricks auth login', or set DATABRICKS_HOST and DATABRICKS_TOKEN",

@@ -7,9 +7,9 @@ import re
 import sys
 from glob import glob
 from typing import NamedTuple
-from urllib.parse import unquote
+from urllib.parse import unquote, urlencode
 
-from logexport.backends.retrying import log
+from logexport.retrying import log
 
 _DATABASES = ("sqlite", "postgresql", "mysql", "mssql")
 _DEFAULT_FILE = "mlflow.db"
@@ -17,14 +17,33 @@ _FILE_STORE = "mlruns"
 
 
 class Limits(NamedTuple):
+    """What a run can hold, by the host's documentation."""
+
+    host: str = ""
     points_a_batch: int = 1000
+    points: int = sys.maxsize
+    metric_names: int = sys.maxsize
     params: int = sys.maxsize
     param_characters: int = sys.maxsize
+    tags: int = sys.maxsize
+    tag_characters: int = 5000  # the least that any MLflow keeps
+    key_characters: int = 250
+    keeps_first_tag: bool = False
 
 
-_LIMITS = {"azureml": Limits(250, 200, 500), "databricks": Limits(params=1600)}
-# Without it, MLflow 3 shows the pages for traces beside a run.
-TRAINING_VIEW = "?workflowType=machine_learning"
+_AZURE = Limits(
+    "Azure ML",
+    points_a_batch=250,
+    metric_names=50,
+    params=200,
+    param_characters=500,
+    tags=50,
+    tag_characters=1000,
+    key_characters=100,
+)
+_LIMITS = {"azureml": _AZURE, "databricks": Limits("Databricks", points=10**6, params=1600)}
+_GITLAB = Limits("GitLab", param_characters=250, keeps_first_tag=True)
+_GITLAB_API = r"https?://.+/api/v4/projects/[^/]+/ml/mlflow/?"
 PLUGINS = {"arn": "sagemaker-mlflow", "azureml": "azureml-mlflow"}
 
 
@@ -68,7 +87,22 @@ def runs_page(server: str, experiment_id: str) -> str:
     return f"{server.rstrip('/')}/#/experiments/{experiment_id}/runs"
 
 
+def training_view() -> str:
+    """The query for a page's address. Without it, MLflow 3 shows the pages for traces."""
+    query = {"workflowType": "machine_learning"}
+    if workspace := os.environ.get("MLFLOW_WORKSPACE"):
+        query["workspace"] = workspace
+    return f"?{urlencode(query)}"
+
+
+def has_mlflows_pages(uri: str) -> bool:
+    """GitLab's URI is that of an API, and does not show where the project's pages are."""
+    return scheme(uri) in ("http", "https") and limits_of(uri) is not _GITLAB
+
+
 def limits_of(uri: str) -> Limits:
+    if re.fullmatch(_GITLAB_API, uri):
+        return _GITLAB
     return _LIMITS.get(scheme(uri), Limits())
 
 

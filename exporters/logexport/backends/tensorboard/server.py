@@ -11,8 +11,8 @@ from collections.abc import Sequence
 from contextlib import suppress
 from urllib.parse import quote
 
-from logexport.backends.retrying import log
 from logexport.errors import DestinationError
+from logexport.retrying import log
 
 # TensorBoard keeps 1,000 points of a series by default, and reads 0 as none.
 _ALL_POINTS = "scalars=100000000"

@@ -8,24 +8,26 @@ import threading
 import time
 from collections.abc import Callable
 from concurrent.futures import Future, wait
-from typing import Any, TypeVar
+from typing import Any
 
-from logexport.backends.retrying import TOO_MANY_REQUESTS, Retrier, Verdict
 from logexport.backends.wandb.core import Core, Sync
 from logexport.errors import DestinationError, ExportError, LoginError
+from logexport.retrying import TOO_MANY_REQUESTS, Retrier, Verdict
 from logexport.timeout import timeout_seconds
-
-T = TypeVar("T")
 
 _PING = "query Ping { viewer { id } }"
 _SECONDS_BETWEEN_LOOKS = 0.1
 # W&B has given a deleted run's id the statuses 400, 409 and 410 over the years.
 _DELETED = "previously created and deleted"
-_CONFLICT, _GONE = 409, 410
+_OK, _CONFLICT, _GONE = 200, 409, 410
 
 
 class DeletedIdError(ExportError):
     pass
+
+
+class RefusedRequestError(ExportError):
+    """The server is well, but does not take this request. It may take a smaller one."""
 
 
 class DeniedError(DestinationError):
@@ -42,12 +44,12 @@ class Connection:
     def graphql(self, query: str, **variables: object) -> Any:
         return self.ask(lambda: self._core.graphql(query, variables))
 
-    def ask(self, request: Callable[[], T]) -> T:
+    def ask[T](self, request: Callable[[], T]) -> T:
         return self.retrier.ask(lambda: self._attend(request, lambda: None))
 
-    def upload(self, path: str) -> None:
+    def upload(self, path: str, resume: bool) -> None:
         self.retrier.wait_for_turn()
-        sync = self._core.sync(path)
+        sync = self._core.sync(path, resume)
         try:
             self._attend(sync.wait, self._watcher(sync))
         except ExportError:
@@ -73,7 +75,7 @@ class Connection:
 
         return look
 
-    def _attend(self, work: Callable[[], T], look: Callable[[], None]) -> T:
+    def _attend[T](self, work: Callable[[], T], look: Callable[[], None]) -> T:
         """wandb does not tell how a transfer is going, so a long one is judged by a short one."""
         outcome: Future[T] = Future()
         threading.Thread(target=_fulfil, args=[outcome, work], daemon=True).start()
@@ -132,7 +134,9 @@ class Connection:
         if status == 403 or "permission denied" in reason:
             return Verdict(DeniedError(reason))
         if 400 <= status < 500 and status != 408:
-            return Verdict(ExportError(f"{url} refused it ({status}: {reason})"))
+            return Verdict(RefusedRequestError(f"{url} refused it ({status}: {reason})"))
+        if status == _OK:  # GraphQL's own errors, some of which pass
+            return Verdict(RefusedRequestError(f"{url} refused it ({reason})"), retry_for=0.05)
         if re.search("did not respond in time|deadline exceeded|Timeout exceeded", reason):
             return Verdict(DestinationError(f"{url} does not answer; export again when it does"))
         cause = f"{status}: {reason}" if status else reason
@@ -140,7 +144,7 @@ class Connection:
         return Verdict(DestinationError(message), retry_for=0.3)
 
 
-def _fulfil(outcome: Future[T], work: Callable[[], T]) -> None:
+def _fulfil[T](outcome: Future[T], work: Callable[[], T]) -> None:
     try:
         outcome.set_result(work())
     except BaseException as error:

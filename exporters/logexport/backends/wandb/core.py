@@ -1,13 +1,15 @@
 """wandb's service process, through the private names that `wandb.Api` and `wandb sync` use.
 
 `Api` spends several requests where one will do, and the command tells neither progress nor
-failure. All private names but those of the run file are here.
+failure. All that depends on wandb's version is here. A run file needs only wandb's record messages,
+and only fields that every version has.
 """
 
 from __future__ import annotations
 
 import json
 import os
+import sys
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from pathlib import Path
@@ -38,9 +40,11 @@ class Core:
         self._setup = wandb.setup()
         self.url: str = self._setup.settings.base_url
         try:
-            login = authenticate_session(host=self.url, source="logexport", prompt=False)
+            login = authenticate_session(host=self.url, source="logexport")
         except wandb.errors.AuthenticationError as error:
             raise LoginError(f"{error}; run 'wandb login --relogin'") from error
+        except wandb.errors.UsageError:  # it would ask for a key, but this process has no terminal
+            login = None
         if not login:
             raise LoginError(
                 "no W&B login was found; run 'wandb login', set WANDB_API_KEY, or use --offline"
@@ -70,12 +74,16 @@ class Core:
         return iter(scan.__next__, None)
 
     @private_names()
-    def sync(self, path: str) -> Sync:
-        """Starts the upload of a run file. It retries until it is cancelled."""
+    def sync(self, path: str, resume: bool) -> Sync:
+        """Starts the upload of a run file, for a new run or as more of one.
+
+        It retries until it is cancelled.
+        """
         folder = os.path.dirname(path)
         size = min(2 * os.path.getsize(path), _LARGEST_REQUEST)
         settings = self._settings(retries=_FOR_EVER, size=size)
         settings.root_dir, settings.init_timeout = folder, _FOR_EVER
+        settings.resume = "allow" if resume else None
         overrides = dict.fromkeys(("entity", "project", "run_id", "job_type"), "")
         run, connection = self._setup.asyncer.run, self._connection
         opening = run(
@@ -103,6 +111,14 @@ class Core:
             for name, value in seconds.items():
                 setattr(settings, f"x_{channel}_{name}_seconds", float(value))
         return settings
+
+
+def stop_service() -> None:
+    """Kills wandb's service, which would notice by itself, but only after it has sent more."""
+    with suppress(AttributeError, KeyError, OSError):
+        process = sys.modules["wandb.sdk.wandb_setup"]._singleton._connection._proc._process
+        process.kill()
+        process.wait()
 
 
 class Sync:

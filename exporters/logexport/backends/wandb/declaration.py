@@ -9,10 +9,10 @@ import click
 from logexport.backends.advice import shell_path
 from logexport.backends.protocol import Backend, Exporter
 from logexport.backends.registry import require_extra
-from logexport.backends.wandb.dialect import DIALECT
+from logexport.backends.wandb import settings
+from logexport.backends.wandb.dialect import DIALECT, check_group
 from logexport.backends.wandb.isolated import IsolatedExporter
 from logexport.backends.wandb.target import Target
-from logexport.backends.wandb.versions import private_names
 from logexport.errors import DestinationError, OptionError
 
 _HELP = """Send runs to Weights & Biases, or write them for a later 'wandb sync'.
@@ -29,9 +29,7 @@ _ILLEGAL_IN_PROJECT_NAME = "/\\#?%:"
 def _offline_folder(given: str | os.PathLike[str] | None) -> str | None:
     if given:
         return os.path.expanduser(given)
-    if os.environ.get("WANDB_MODE") in ("offline", "dryrun"):
-        return os.path.join(os.environ.get("WANDB_DIR", ""), "wandb")
-    return None
+    return settings.run_folder() if settings.mode() in settings.OFFLINE_MODES else None
 
 
 def _connect(
@@ -50,20 +48,23 @@ def _connect(
                 f"W&B does not allow '{name}' as a project or entity: a name has at most "
                 f"{_LONGEST_PROJECT_NAME} characters, and none of {_ILLEGAL_IN_PROJECT_NAME}"
             )
+    check_group(target.group)
     require_extra("wandb")
     if folder := _offline_folder(offline):
-        with private_names():
-            from logexport.backends.wandb.offline import OfflineExporter
+        from logexport.backends.wandb.offline import OfflineExporter
 
         return OfflineExporter(folder, target)
-    if os.environ.get("WANDB_MODE") == "disabled":
-        raise DestinationError("WANDB_MODE is 'disabled', so nothing can be sent; unset it")
+    if settings.mode() == "disabled":
+        raise DestinationError(
+            "wandb is disabled, so nothing can be sent; unset WANDB_MODE, or run 'wandb enabled'"
+        )
     return IsolatedExporter(target)
 
 
 def _how_to_open(offline: str | None = None, **_: object) -> str | None:
     folder = _offline_folder(offline)
-    return folder and f"To upload the runs: wandb sync {shell_path(folder)}"
+    # Given the folder alone, wandb up to 0.28.0 uploads nothing and reports success.
+    return folder and f"To upload the runs: wandb sync {shell_path(folder)}{os.sep}offline-run-*"
 
 
 backend = Backend(

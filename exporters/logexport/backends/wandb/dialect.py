@@ -1,10 +1,12 @@
 """W&B's rules for names."""
 
 from logexport.backends.dialect import Dialect
+from logexport.errors import ExportError
 from logexport.model import FACTS, SUMMARY_KEYS, prefixed
 
 X_AXIS = "train/global_step"
 GROUP_TAG = "wandb.group"  # it is stored as the run's group
+_LONGEST_GROUP = 128
 _OWN_KEYS = (
     "_wandb",
     "wandb_version",
@@ -14,6 +16,15 @@ _OWN_KEYS = (
     "logexport.steps",
     "logexport.source",
 )
+
+
+def check_group(group: str | None) -> None:
+    """Raises for a group that W&B would refuse, perhaps only at a later `wandb sync`."""
+    if group and len(group) > _LONGEST_GROUP:
+        raise ExportError(
+            f"W&B allows {_LONGEST_GROUP} characters in a group's name, and "
+            f"'{group[:30]}...' has {len(group)}; give a shorter one"
+        )
 
 
 def _legal_name(name: str) -> str:

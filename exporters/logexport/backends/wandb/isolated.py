@@ -21,9 +21,10 @@ from typing import Any, cast
 from logexport import errors
 from logexport.backends.files import server_lock_path
 from logexport.backends.protocol import LiveLog, LiveRun, Plan, Points, Stored, Survey, Update
-from logexport.backends.retrying import log
+from logexport.backends.wandb.dialect import GROUP_TAG, check_group
 from logexport.backends.wandb.target import Target
 from logexport.errors import DestinationError
+from logexport.retrying import log
 from logexport.timeout import timeout_seconds
 
 # The package may be on the path only by the caller's doing.
@@ -86,6 +87,9 @@ class IsolatedExporter:
 
     def read_live(self, run: LiveRun) -> LiveLog:
         return cast("LiveLog", self._call("read_live", run))
+
+    def check(self, update: Update) -> None:
+        check_group(update.tags.get(GROUP_TAG))
 
     def write(self, update: Update) -> Stored:
         return cast("Stored", self._call("write", update))

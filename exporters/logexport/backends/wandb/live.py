@@ -13,8 +13,8 @@ from logexport.model import SUMMARY_KEYS, unprefixed
 _LOSS = "train/loss"
 
 
-def filter_for(plans: Iterable[Plan]) -> dict[str, Any]:
-    """The runs with no mark that end on one of these losses, or have one of these settings."""
+def filters_for(plans: Iterable[Plan]) -> list[dict[str, Any]]:
+    """For the runs that end on one of these losses, or have one of these settings."""
     clauses: list[list[dict[str, Any]]] = []
     for plan in plans:
         if plan.last_loss:
@@ -22,7 +22,7 @@ def filter_for(plans: Iterable[Plan]) -> dict[str, Any]:
             clauses.append([{f"summary_metrics.{_LOSS}": {sign: end}} for sign, end in ends])
         if "output_dir" in plan.arguments:
             clauses.append([{f"config.{key}": value} for key, value in plan.arguments.items()])
-    return {"$or": [{"$and": clause} for clause in clauses]} if clauses else {}
+    return [{"$and": clause} for clause in clauses]
 
 
 def live_run(

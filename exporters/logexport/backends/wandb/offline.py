@@ -16,6 +16,7 @@ from logexport.backends.files import LOCK_NAME, remove_empty_folders, write_whol
 from logexport.backends.mark import KEY_PREFIX
 from logexport.backends.protocol import LiveLog, LiveRun, Points, Stored, Update
 from logexport.backends.wandb import live, records, rows, run_file
+from logexport.backends.wandb.dialect import GROUP_TAG, check_group
 from logexport.backends.wandb.target import Target
 from logexport.model import short_digest
 
@@ -79,6 +80,9 @@ class OfflineExporter:
     def has_name(self, name: str) -> bool:
         return bool(self._existing(self._name_digest(name)))
 
+    def check(self, update: Update) -> None:
+        check_group(update.tags.get(GROUP_TAG))
+
     def write(self, update: Update) -> Stored:
         earlier = update.earlier
         folder = earlier.location if earlier else self._new_folder(update)
@@ -129,7 +133,7 @@ class OfflineExporter:
         count = held_rows + len(set(steps).difference(kept.open_steps))
         extent = records.Extent(count, max([-1, *steps[-1:], *kept.open_steps[-1:]]), count)
         summary_record, exit_record = records.closing_records(update, extent.last_row, summary)
-        run_record, *metrics = records.opening_records(update, run_id, target, extent, (), False)
+        run_record, *metrics = records.opening_records(update, run_id, target, extent, ())
         numbered = rows.numbered(rows.rows_of(update.curves), -1)
         history = zip(steps, rows.history_records(numbered, update.mark.start), strict=True)
         # The summary comes early, so that finding a run does not mean reading all its rows.

@@ -7,9 +7,10 @@ nothing is decided from them until they fit those two.
 from __future__ import annotations
 
 import os
+import re
 import shutil
 import time
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from itertools import chain
 from typing import Any
@@ -32,7 +33,7 @@ from logexport.timeout import LONG_WAIT, timeout_seconds
 
 _FORESEEABLE_IDS = 10
 _TIMEOUTS_FOR_LIVE = 3
-_KEY_FIELD = f"config.{CONFIG_KEY}.key"
+_ID_OF_FORMAT_1, _ID_SINCE_FORMAT_2 = "^[0-9a-f]{16}", f"^{KEY_PREFIX}[0-9a-f]{{15}}"
 _ENDED = ("finished", "failed", "killed")
 
 
@@ -48,15 +49,20 @@ class OnlineExporter:
         self._read: dict[str, Extent] = {}  # how far each run went when it was read back
 
     def survey(self, keys: Sequence[str], planned: Mapping[str, Plan]) -> Survey:
-        wanted: list[Filter] = [{_KEY_FIELD: {"$in": keys}}, {"display_name": {"$in": [*planned]}}]
-        if of_live := live.filter_for(planned.values()):
-            wanted.append({"$and": [{_KEY_FIELD: {"$exists": False}}, of_live]})
+        # An export's id begins with its key. No config key is needed to find it.
+        wanted: list[Filter] = [_with_id(f"^({'|'.join(map(re.escape, keys))})")] if keys else []
+        wanted += [{"display_name": {"$in": [*planned]}}, *live.filters_for(planned.values())]
         likely = [_ids_for(name, plan.key)[0] for name, plan in planned.items() if plan.key]
-        found = self._search({"$or": wanted}, likely)
+        beginnings = tuple(keys)
+
+        def is_needed(run_id: str) -> bool:
+            return run_id.startswith(beginnings) or not re.match(_ID_SINCE_FORMAT_2, run_id)
+
+        names, found = self._search(wanted, is_needed, likely)
         exports = [_stored(run) for run in found if records.key_of(run.config) in keys]
         unmarked = (run for run in found if not records.key_of(run.config))
         lives = (live.live_run(r.id, r.name, r.url, r.config, r.summary) for r in unmarked)
-        return Survey(exports, {run.name for run in found}, list(filter(None, lives)))
+        return Survey(exports, names, list(filter(None, lives)))
 
     def read_live(self, wanted: LiveRun) -> LiveLog:
         """Nothing is written to it, so in the end what W&B shows will do."""
@@ -71,8 +77,8 @@ class OnlineExporter:
         return log
 
     def find_all(self, only_format_1: bool) -> list[Stored]:
-        wanted = {"$regex": f"^[^{KEY_PREFIX}]"} if only_format_1 else {"$exists": True}
-        found = self._search({_KEY_FIELD: wanted})
+        form = _ID_OF_FORMAT_1 if only_format_1 else f"{_ID_OF_FORMAT_1}|{_ID_SINCE_FORMAT_2}"
+        _, found = self._search([_with_id(form)], lambda run_id: bool(re.match(form, run_id)))
         return [_stored(run) for run in found if records.key_of(run.config)]
 
     def find_again(self, stored: Stored) -> list[Stored]:
@@ -121,17 +127,22 @@ class OnlineExporter:
             self._service.delete(run)
         self._recent.forget([stored.id])
 
-    def _search(self, wanted: Filter, likely: Sequence[str] = ()) -> list[RemoteRun]:
-        """With the runs that are too new to be listed: this machine's, and the likely ones."""
+    def _search(
+        self, wanted: list[Filter], is_needed: Callable[[str], bool], likely: Sequence[str] = ()
+    ) -> tuple[set[str], list[RemoteRun]]:
+        """The names of the runs that fit a filter, and the runs whose id is needed.
+
+        With them come those that may be too new to be listed: this machine's, and the likely ones.
+        """
         recent = self._recent.all()
-        is_listed = {"$and": [{"name": {"$in": recent}}, {_KEY_FIELD: {"$exists": True}}]}
         likely = [run_id for run_id in likely if run_id not in self._own_ids]
-        found, (ids, *listed) = self._service.search(likely, [wanted, *[is_listed] * bool(recent)])
-        self._recent.forget(settled := set(chain(*listed)))
-        others = {*ids, *set(recent) - settled}.difference(likely, self._own_ids)
-        found += self._service.runs(sorted(others))
+        listed, found = self._service.search([*wanted, {"name": {"$in": recent}}], likely)
+        self._recent.forget(listed.keys() & recent)
+        others = {*filter(is_needed, listed), *set(recent).difference(listed)}
+        found += self._service.runs(sorted(others.difference(likely, self._own_ids)))
         self._exists |= dict.fromkeys(likely, False) | {run.id: True for run in found}
-        return found
+        names = listed | {run.id: run.name for run in found}
+        return {name for run_id, name in names.items() if run_id not in self._own_ids}, found
 
     def _is_free(self, run_id: str) -> bool:
         """A sync to an id that is in use would append to that run."""
@@ -172,7 +183,7 @@ class OnlineExporter:
         summary = former[0].summary if update.earlier else {}
         history = rows.numbered(rows.rows_of(update.curves), held.last_row)
         content = chain(
-            records.opening_records(update, run_id, target, extent, labels, bool(update.earlier)),
+            records.opening_records(update, run_id, target, extent, labels),
             rows.history_records(history, update.mark.start),
             records.closing_records(update, last_row, summary),
         )
@@ -181,7 +192,7 @@ class OnlineExporter:
         self._recent.add(run_id)
         try:
             write_whole(path := os.path.join(folder, f"run-{run_id}.wandb"), frame(content))
-            self._service.upload(path)
+            self._service.upload(path, resume=bool(update.earlier))
             return update.applied(run_id, self._confirmed(update, run_id, extent.rows).url)
         except BaseException:
             self._own_ids.discard(run_id)
@@ -233,6 +244,10 @@ class _Tally:
             if row["_step"] > self.extent.last_row:
                 self.extent = Extent(self.extent.rows + 1, int(row["_step"]))
                 yield row
+
+
+def _with_id(pattern: str) -> Filter:
+    return {"name": {"$regex": pattern}}
 
 
 def _ids_for(name: str, key: str) -> list[str]:

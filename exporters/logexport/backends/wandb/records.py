@@ -13,8 +13,7 @@ from logexport.backends.mark import Mark
 from logexport.backends.protocol import Stored, Update
 from logexport.backends.wandb.dialect import GROUP_TAG, X_AXIS
 from logexport.backends.wandb.target import Target
-from logexport.backends.wandb.versions import private_names
-from logexport.model import Param
+from logexport.model import ListText, Param, json_text
 
 CONFIG_KEY = "logexport"
 SEAL_KEY = "logexport.complete"
@@ -30,9 +29,8 @@ class Extent(NamedTuple):
     added: int = 0  # the rows of the latest upload
 
 
-@private_names()
 def opening_records(
-    update: Update, run_id: str, target: Target, extent: Extent, labels: Iterable[str], resume: bool
+    update: Update, run_id: str, target: Target, extent: Extent, labels: Iterable[str]
 ) -> list[bytes]:
     """`extent` is what the run will have, and `labels` are the tags that it has now."""
     stored = update.applied(run_id, "")
@@ -40,7 +38,8 @@ def opening_records(
     record = Record()
     run = record.run
     run.run_id, run.project, run.entity = run_id, target.project, target.entity or ""
-    run.display_name, run.run_group, run.resume = update.name, group, resume
+    run.display_name, run.run_group = update.name, group
+    record.control.mailbox_slot = "logexport"  # without any, the sync of wandb 0.28 hangs
     run.start_time.FromMicroseconds(round(update.mark.start * 1e6))
     run.telemetry.cli_version = wandb_version  # without any, W&B does not resume the run
     former = filter(None, [update.earlier, *update.replaces])
@@ -63,7 +62,6 @@ def opening_records(
     return [message.SerializeToString() for message in (record, axis, charts)]
 
 
-@private_names()
 def closing_records(
     update: Update, last_row: int, earlier_summary: Mapping[str, Any]
 ) -> list[bytes]:
@@ -92,7 +90,10 @@ def closing_records(
 
 def values_of(items: Iterable[Any]) -> dict[str, Any]:
     valued = (item for item in items if item.value_json)
-    return {item.key or ".".join(item.nested_key): json.loads(item.value_json) for item in valued}
+    return {
+        item.key or ".".join(item.nested_key): json.loads(item.value_json, strict=False)
+        for item in valued
+    }
 
 
 def stored_run(
@@ -135,16 +136,19 @@ def _nested(params: Mapping[str, Param]) -> dict[str, Any]:
         branch = tree
         for parent in parents:
             branch = branch.setdefault(parent, {})
-        branch[last] = value
+        branch[last] = json.loads(value) if isinstance(value, ListText) else value
     return tree
 
 
 def _flat(tree: Mapping[str, Any], prefix: str = "") -> dict[str, Param]:
     flat: dict[str, Param] = {}
     for key, value in tree.items():
-        flat |= (
-            _flat(value, f"{prefix}{key}.") if isinstance(value, dict) else {prefix + key: value}
-        )
+        if isinstance(value, dict):
+            flat |= _flat(value, f"{prefix}{key}.")
+        elif isinstance(value, list):
+            flat[prefix + key] = ListText(json_text(value))
+        else:
+            flat[prefix + key] = value
     return flat
 
 

@@ -1,6 +1,6 @@
 """What logexport asks of W&B, in few requests, since a plan may allow only 50 a minute.
 
-A listing can be out of date, so it only gives ids. What a run holds is asked by its id.
+A listing can be out of date, so it only gives ids and names. What a run holds is asked by its id.
 """
 
 from __future__ import annotations
@@ -9,30 +9,40 @@ import json
 import re
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from itertools import islice
+from itertools import batched, islice
 from typing import Any, NamedTuple
 from urllib.parse import quote
 
-from logexport.backends.wandb.connection import Connection, DeniedError
+from logexport.backends.wandb.connection import Connection, DeniedError, RefusedRequestError
 from logexport.backends.wandb.core import Core
+from logexport.backends.wandb.queries import Field, Project
 from logexport.errors import DestinationError
 from logexport.model import listing
 
 Filter = dict[str, Any]
 
-_IDS_A_PAGE = 1000
-_RUNS_A_REQUEST = 100
-_ROWS_A_PAGE = 5000
-_VIEWER = "viewer { entity username teams { edges { node { name } } } }"
+_ANY_RUN: Filter = {"name": {"$regex": "."}}
+_RUNS_AT_ONCE = 100
+_ROWS_A_PAGE = 1000  # as in wandb's `scan_history`
+_PAGE_INFO = "pageInfo { endCursor hasNextPage }"
+_LISTED = f"edges {{ node {{ name displayName }} }} {_PAGE_INFO}"
 _RUN = """id name displayName state group notes tags
     config summaryMetrics historyLineCount historyKeys"""
-_ARTIFACTS = "edges { node { artifactType { name } artifactSequence { name } } }"
-_ATTACHED = f"""jobType sweepName files(first: 50) {{ edges {{ node {{ name }} }} }}
-    outputArtifacts(first: 50) {{ {_ARTIFACTS} }} inputArtifacts(first: 50) {{ {_ARTIFACTS} }}"""
+_ARTIFACT = "artifactType { name } artifactSequence { name }"
+_ATTACHED = {"files": "name", "outputArtifacts": _ARTIFACT, "inputArtifacts": _ARTIFACT}
 # What W&B makes by itself of any run. An artifact's manifest is listed among the files.
 _OWN_FILES = r"config\.yaml|wandb-(?:summary|metadata|history|events)\.jsonl?|artifact/\d+/.*"
 _OWN_ARTIFACTS = ("wandb-history", "wandb-events")
 _DELETE = "mutation DeleteRun($id: ID!) { deleteRun(input: {id: $id}) { clientMutationId } }"
+
+
+class _Listing(NamedTuple):
+    runs_a_page: int
+    is_filtered: bool
+
+
+# Each is tried when the one before has failed. The last is what `wandb.Api().runs(path)` sends.
+_LISTINGS = (_Listing(1000, True), _Listing(50, True), _Listing(50, False))
 
 
 class RemoteRun(NamedTuple):
@@ -54,55 +64,86 @@ class Service:
     def __init__(self, core: Core, project: str, entity: str | None) -> None:
         self._core, self._connection = core, Connection(core)
         self.retrier = self._connection.retrier
-        self._project = project
-        self.entity = entity or core.default_entity  # else the first answer says which it is
-        self._viewer: dict[str, Any] = {}
+        self._project = Project(self._connection, project, entity or core.default_entity)
+        self._listings: Sequence[_Listing] = _LISTINGS
+        self._widens_pages = True
+
+    @property
+    def entity(self) -> str | None:
+        return self._project.entity
 
     def search(
-        self, ids: Sequence[str], filters: Sequence[Filter]
-    ) -> tuple[list[RemoteRun], list[list[str]]]:
-        """The runs that have these ids, and for each filter the ids that are listed under it."""
-        listed: list[list[str]] = [[] for _ in filters]
-        cursors: dict[int, str | None] = dict.fromkeys(range(len(filters)))
-        runs: list[RemoteRun] = []
-        while cursors:
-            fields = [_listing(filters[at], cursor) for at, cursor in cursors.items()]
-            answers = self._ask_project(fields + [_by_id(run_id, _RUN) for run_id in ids])
-            runs += map(self._remote_run, filter(None, answers[len(fields) :]))
-            pages, cursors, ids = dict(zip(cursors, answers, strict=False)), {}, ()
-            for at, page in pages.items():
-                listed[at] += [edge["node"]["name"] for edge in page["edges"]] if page else []
-                if page and page["pageInfo"]["hasNextPage"]:
-                    cursors[at] = page["pageInfo"]["endCursor"]
-        return runs, listed
+        self, alternatives: Sequence[Filter], ids: Sequence[str]
+    ) -> tuple[dict[str, str], list[RemoteRun]]:
+        """The names by id of at least the runs that fit a filter, and the runs with these ids."""
+        *hopeful, plain = self._listings
+        for at, way in enumerate(hopeful):
+            try:
+                return self._search(way, alternatives, ids)
+            except RefusedRequestError:
+                self._listings = [*hopeful[at + 1 :], plain]
+        return self._search(plain, alternatives, ids)
 
     def runs(self, ids: Sequence[str]) -> Iterator[RemoteRun]:
         """Those that exist."""
-        for start in range(0, len(ids), _RUNS_A_REQUEST):
-            some = ids[start : start + _RUNS_A_REQUEST]
-            nodes = self._ask_project([_by_id(run_id, _RUN) for run_id in some])
+        for some in batched(ids, _RUNS_AT_ONCE, strict=False):
+            nodes = self._ask([_by_id(run_id, _RUN) for run_id in some])
             yield from (self._remote_run(node) for node in nodes if node)
 
     def attachments(self, run_id: str) -> list[str]:
         """The run's files, artifacts, job type and sweep, none of which logexport writes."""
-        [run] = self._ask_project([_by_id(run_id, _ATTACHED)])
-        if not run:
-            return []
-        artifacts = _nodes(run["outputArtifacts"]) + _nodes(run["inputArtifacts"])
-        found = [
-            node["artifactSequence"]["name"]
-            for node in artifacts
-            if node["artifactType"]["name"] not in _OWN_ARTIFACTS
-        ]
-        files = (node["name"] for node in _nodes(run["files"]))
-        found += [name for name in files if not re.fullmatch(_OWN_FILES, name)]
-        settings = {"a job type": run["jobType"], "a sweep": run["sweepName"]}
-        return found + [name for name, value in settings.items() if value]
+        found: list[str] = []
+        cursors: dict[str, str | None] = dict.fromkeys(_ATTACHED)
+        while cursors and not found:
+            pages = " ".join(_page_of(kind, cursor) for kind, cursor in cursors.items())
+            [run] = self._ask([_by_id(run_id, f"jobType sweepName {pages}")])
+            if not run:
+                return []
+            found = _foreign_to_an_export(run)
+            cursors = {kind: after for kind in cursors if (after := _next_cursor(run[kind]))}
+        return found
 
     def history(self, run: RemoteRun, last_step: int) -> Iterator[dict[str, Any]]:
-        # Pages are ranges of steps, so a run that logs rarely gets wider ones.
-        width = _ROWS_A_PAGE * max(1, last_step // max(1, run.rows))
-        place = (self.entity or "", self._project, run.id)
+        """The run's rows. After a refusal they begin again, so some can come twice.
+
+        Pages are ranges of steps, so a run that logs rarely gets wider ones.
+        """
+        steps_a_row = last_step // max(1, run.rows)
+        if self._widens_pages and steps_a_row > 1:
+            try:
+                yield from self._history(run, last_step, _ROWS_A_PAGE * steps_a_row)
+                return
+            except RefusedRequestError:
+                self._widens_pages = False
+        yield from self._history(run, last_step, _ROWS_A_PAGE)
+
+    def upload(self, path: str, resume: bool) -> None:
+        with self._explaining_denial():
+            self._connection.upload(path, resume)
+
+    def delete(self, run: RemoteRun) -> None:
+        with self._explaining_denial():
+            self._connection.graphql(_DELETE, id=run.storage_id)
+
+    def _search(
+        self, way: _Listing, alternatives: Sequence[Filter], ids: Sequence[str]
+    ) -> tuple[dict[str, str], list[RemoteRun]]:
+        wanted: Filter = {"$or": alternatives} if way.is_filtered else {}
+        # With one more alternative, which every run fits, a filter that works counts them all.
+        control: Filter = {"$or": [*alternatives, _ANY_RUN]} if way.is_filtered else {}
+        fields = [_count({}), _count(control), _listing(wanted, way, None)]
+        total, counted, page, *nodes = self._ask(fields + [_by_id(own, _RUN) for own in ids])
+        if way.is_filtered and (counted or 0) < (total or 0):
+            raise RefusedRequestError("the server does not apply a filter as it is meant")
+        listed = _nodes(page)
+        while cursor := _next_cursor(page):
+            [page] = self._ask([_listing(wanted, way, cursor)])
+            listed += _nodes(page)
+        names = {node["name"]: node["displayName"] or node["name"] for node in listed}
+        return names, [self._remote_run(node) for node in nodes if node]
+
+    def _history(self, run: RemoteRun, last_step: int, width: int) -> Iterator[dict[str, Any]]:
+        place = (self.entity or "", self._project.name, run.id)
         with self._explaining_denial():
             rows = self._connection.ask(lambda: self._core.history(*place, last_step, width))
             page: list[dict[str, Any]] = []
@@ -115,50 +156,24 @@ class Service:
                 yield from page
                 page.clear()
 
-    def upload(self, path: str) -> None:
+    def _ask(self, fields: Sequence[Field]) -> list[Any]:
         with self._explaining_denial():
-            self._connection.upload(path)
-
-    def delete(self, run: RemoteRun) -> None:
-        with self._explaining_denial():
-            self._connection.graphql(_DELETE, id=run.storage_id)
-
-    def _ask_project(self, fields: list[str]) -> list[Any]:
-        """Several fields in one request. Each is None if the project does not exist."""
-        selection = " ".join(f"f{at}: {field}" for at, field in enumerate(fields))
-        # `model` is a project too, and takes the login's entity where none is given.
-        query = (
-            f"query Project($project: String, $entity: String) {{ {_VIEWER * (not self._viewer)} "
-            f"model(name: $project, entityName: $entity) {{ {selection} }} }}"
-        )
-        with self._explaining_denial():
-            answer = self._connection.graphql(query, project=self._project, entity=self.entity)
-        self._viewer = self._viewer or answer["viewer"] or {}
-        self.entity = self.entity or self._viewer.get("entity")
-        if not self.entity:
-            raise DestinationError(
-                "W&B has no default entity for this login; give --entity, "
-                "or run 'wandb login --relogin'"
-            )
-        return [(answer["model"] or {}).get(f"f{at}") for at in range(len(fields))]
+            return self._project.ask(fields)
 
     @contextmanager
     def _explaining_denial(self) -> Iterator[None]:
         try:
             yield
         except DeniedError as error:
-            viewer = (
-                self._viewer or self._connection.graphql(f"query Teams {{ {_VIEWER} }}")["viewer"]
-            )
-            teams = [edge["node"]["name"] for edge in viewer["teams"]["edges"]] if viewer else []
+            teams = self._project.teams()
             choice = f"; this login is in: {listing(teams)}" if teams else ""
             raise DestinationError(
-                f"{self._core.url} refused access to '{self.entity}/{self._project}' ({error}). "
-                f"Check --entity and --project, and your role in that team{choice}"
+                f"{self._core.url} refused access to '{self.entity}/{self._project.name}' "
+                f"({error}). Check --entity and --project, and your role in that team{choice}"
             ) from error
 
     def _remote_run(self, node: dict[str, Any]) -> RemoteRun:
-        path = "/".join(map(quote, (self.entity or "", self._project, "runs", node["name"])))
+        path = "/".join(map(quote, (self.entity or "", self._project.name, "runs", node["name"])))
         config = _parsed(node["config"])
         return RemoteRun(
             id=node["name"],
@@ -176,26 +191,46 @@ class Service:
         )
 
 
-def _listing(wanted: Filter, cursor: str | None) -> str:
-    return (
-        f"runs(filters: {_text(json.dumps(wanted))}, after: {_text(cursor)}, "
-        f'first: {_IDS_A_PAGE}, order: "+created_at") '
-        "{ edges { node { name } } pageInfo { endCursor hasNextPage } }"
-    )
+def _by_id(run_id: str, selection: str) -> Field:
+    return Field("run", {"name": run_id}, selection)
 
 
-def _nodes(connection: dict[str, Any] | None) -> list[dict[str, Any]]:
-    return [edge["node"] for edge in connection["edges"]] if connection else []
+def _count(wanted: Filter) -> Field:
+    return Field("runCount", {"filters": json.dumps(wanted)})
 
 
-def _by_id(run_id: str, fields: str) -> str:
-    return f"run(name: {_text(run_id)}) {{ {fields} }}"
+def _listing(wanted: Filter, way: _Listing, cursor: str | None) -> Field:
+    paging = {"after": cursor, "first": way.runs_a_page, "order": "+created_at"}
+    return Field("runs", {"filters": json.dumps(wanted), **paging}, _LISTED)
 
 
-def _text(value: str | None) -> str:
-    """GraphQL quotes text as JSON does."""
-    return json.dumps(value, ensure_ascii=False)
+def _page_of(kind: str, cursor: str | None) -> str:
+    """A page of a run's files or artifacts. GraphQL quotes text as JSON does."""
+    nodes = f"edges {{ node {{ {_ATTACHED[kind]} }} }}"
+    return f"{kind}(after: {json.dumps(cursor)}, first: 50) {{ {nodes} {_PAGE_INFO} }}"
+
+
+def _foreign_to_an_export(run: dict[str, Any]) -> list[str]:
+    artifacts = _nodes(run.get("outputArtifacts")) + _nodes(run.get("inputArtifacts"))
+    found = [
+        node["artifactSequence"]["name"]
+        for node in artifacts
+        if node["artifactType"]["name"] not in _OWN_ARTIFACTS
+    ]
+    files = (node["name"] for node in _nodes(run.get("files")))
+    found += [name for name in files if not re.fullmatch(_OWN_FILES, name)]
+    settings = {"a job type": run["jobType"], "a sweep": run["sweepName"]}
+    return found + [name for name, value in settings.items() if value]
+
+
+def _nodes(page: dict[str, Any] | None) -> list[dict[str, Any]]:
+    return [edge["node"] for edge in page["edges"]] if page else []
+
+
+def _next_cursor(page: dict[str, Any] | None) -> str | None:
+    return page["pageInfo"]["endCursor"] if page and page["pageInfo"]["hasNextPage"] else None
 
 
 def _parsed(value: Any) -> Any:
-    return (json.loads(value) if isinstance(value, str) else value) or {}
+    """W&B gives JSON as text, in which other people's runs can have bare control characters."""
+    return (json.loads(value, strict=False) if isinstance(value, str) else value) or {}

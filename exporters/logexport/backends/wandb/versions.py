@@ -7,17 +7,20 @@ from contextlib import contextmanager
 
 from logexport.errors import DestinationError
 
-SUPPORTED = "wandb>=0.32,<0.33"  # as in pyproject.toml
+OLDEST, NEWEST = "0.28.1", "0.32.0"  # those tested; the first is the floor in pyproject.toml
+_ISOLATED = f'uv tool install ".[wandb]" --with wandb=={NEWEST}'
 
 
 @contextmanager
 def private_names() -> Iterator[None]:
+    """Turns the failure of one of wandb's private names into advice."""
     try:
         yield
     except (AttributeError, ImportError, TypeError) as error:
         from importlib.metadata import version
 
         raise DestinationError(
-            f"wandb {version('wandb')} has changed a private name that logexport needs "
-            f'({error}); upgrade logexport, or run: pip install "{SUPPORTED}"'
+            f"wandb {version('wandb')} lacks a private name that an online export needs ({error}). "
+            f"logexport is tested with wandb {OLDEST} to {NEWEST}. Export with --offline DIR, or "
+            f"install it apart from your wandb, from its clone: {_ISOLATED}"
         ) from error

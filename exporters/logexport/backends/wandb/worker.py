@@ -14,8 +14,10 @@ from concurrent.futures import Future
 from contextlib import suppress
 from typing import IO, Any
 
-from logexport.backends.retrying import log
 from logexport.errors import ExportError
+from logexport.retrying import log
+
+_CORE = "logexport.backends.wandb.core"
 
 
 class _Answers(logging.Handler):
@@ -50,7 +52,9 @@ def main() -> None:
             threading.Thread(
                 target=_answer, args=[exporter, answers, *request], daemon=True
             ).start()
-    _stop_service()
+    # If `core` is not wholly imported, no service has been started.
+    if stop_service := getattr(sys.modules.get(_CORE), "stop_service", None):
+        stop_service()
     shutil.rmtree(scratch, ignore_errors=True)  # in case the parent was killed
     os._exit(0)
 
@@ -89,11 +93,3 @@ def _answer(
     except BaseException as error:
         failure = ExportError(f"wandb failed: {type(error).__name__}: {error}")
     answers.send(number, failure, value)
-
-
-def _stop_service() -> None:
-    """wandb's service would notice by itself, but only after it has sent a little more."""
-    with suppress(AttributeError, KeyError, OSError):
-        process = sys.modules["wandb.sdk.wandb_setup"]._singleton._connection._proc._process
-        process.kill()
-        process.wait()

@@ -7,19 +7,17 @@ import math
 import threading
 import time
 from collections.abc import Callable
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
 
-from logexport.errors import DestinationError, ExportError
+from logexport.errors import DestinationError, LogExportError
 from logexport.timeout import LONG_WAIT, timeout_seconds
-
-T = TypeVar("T")
 
 TOO_MANY_REQUESTS = 429
 log = logging.getLogger("logexport")
 
 
 class Verdict(NamedTuple):
-    failure: ExportError
+    failure: LogExportError
     retry_for: float = 0  # a share of the timeout
     is_rate_limit: bool = False
 
@@ -34,7 +32,7 @@ class Retrier:
         self._said: set[str] = set()
         self.last_answer = -math.inf  # a 429 is one too
 
-    def ask(self, request: Callable[[], T]) -> T:
+    def ask[T](self, request: Callable[[], T]) -> T:
         rest = timeout_seconds() / 40
         while True:
             self.wait_for_turn()
@@ -43,13 +41,13 @@ class Retrier:
                 return answers[0]
             self.hold_back(rest := min(2 * rest, timeout_seconds() / 2))
 
-    def try_now(self, request: Callable[[], T]) -> list[T]:
+    def try_now[T](self, request: Callable[[], T]) -> list[T]:
         """The answer, or none if the server limits the rate."""
         began, pause = time.monotonic(), timeout_seconds() / 200
         while True:
             try:
                 answers = [request()]
-            except ExportError:
+            except LogExportError:
                 raise
             except Exception as error:
                 answers, verdict = [], self._judge(error)
