@@ -258,7 +258,8 @@ class StandIn(Server):
             self._refuse_over(self.largest_page, first)
             return _page(listed(filters), after, first, self.node)
 
-        if not any((r.entity, r.project) == (entity, name) for r in self.runs.values()):
+        ever = [*self.runs.values(), *self.deleted.values()]
+        if not any((run.entity, run.project) == (entity, name) for run in ever):
             return None
         return {
             **dict.fromkeys(("id", "name", "internalId"), name),

@@ -69,8 +69,8 @@ class _Repository:
         size = self.info(path)["size"]
 
         def request() -> IO[bytes]:
-            stream: IO[bytes] = self._web.open(url, mode, block_size=0, size=size)
             try:
+                stream: IO[bytes] = self._web.open(url, mode, block_size=0, size=size)
                 stream.read(0)  # makes the request
             except Exception as error:
                 if headers := getattr(error, "headers", None):

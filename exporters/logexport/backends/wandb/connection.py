@@ -19,7 +19,8 @@ _PING = "query Ping { viewer { id } }"
 _SECONDS_BETWEEN_LOOKS = 0.1
 # W&B has given a deleted run's id the statuses 400, 409 and 410 over the years.
 _DELETED = "previously created and deleted"
-_OK, _CONFLICT, _GONE = 200, 409, 410
+_CONFLICT, _GONE = 409, 410
+_GRAPHQL_ERROR = r"input(?::\d+)*: "  # how wandb words an error that came with the status 200
 
 
 class DeletedIdError(ExportError):
@@ -117,7 +118,7 @@ class Connection:
     def _verdict(self, text: str, status: int = 0) -> Verdict:
         """wandb gives the status of a request that it has repeated only in its message."""
         url, reason = self._core.url, " ".join(text.split())
-        if stated := re.search(r"HTTP (\d{3}): (.*)", reason):
+        if stated := re.search(r"(?:HTTP|returned error) (\d{3}): (.*)", reason):
             status, reason = int(stated[1]), stated[2]
         if in_json := re.search(r'"(?:message|error)": ?"((?:[^"\\]|\\.)*)"', reason):
             reason = in_json[1]
@@ -135,7 +136,7 @@ class Connection:
             return Verdict(DeniedError(reason))
         if 400 <= status < 500 and status != 408:
             return Verdict(RefusedRequestError(f"{url} refused it ({status}: {reason})"))
-        if status == _OK:  # GraphQL's own errors, some of which pass
+        if not status and re.match(_GRAPHQL_ERROR, reason):  # some of these pass
             return Verdict(RefusedRequestError(f"{url} refused it ({reason})"), retry_for=0.05)
         if re.search("did not respond in time|deadline exceeded|Timeout exceeded", reason):
             return Verdict(DestinationError(f"{url} does not answer; export again when it does"))
