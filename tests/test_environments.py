@@ -45,13 +45,53 @@ def test_an_installed_package_runs_the_main_job(tmp_path, origin, wandb_online):
     shutil.rmtree(tmp_path / "venv")
 
 
+def python_with(folder, *packages):
+    python = folder / "bin/python"
+    run(sys.executable, "-m", "uv", "venv", f"--python={sys.executable}", folder)
+    run(sys.executable, "-m", "uv", "pip", "install", f"--python={python}", *packages)
+    return python
+
+
+@pytest.mark.colab
+def test_beside_colabs_packages(tmp_path, wandb_online):
+    python = python_with(tmp_path / "colab", "pip", f"--requirements={DATA / 'colab.txt'}")
+    before = set(run(python, "-m", "pip", "freeze", "--all").splitlines())
+    run(python, "-m", "pip", "install", "--no-compile", f"{ROOT}[all]")
+    assert before - set(run(python, "-m", "pip", "freeze", "--all").splitlines()) == set()
+
+    out = DATA / "live/out"
+    for destination in (
+        ["tensorboard"],
+        ["mlflow"],
+        ["wandb", f"--project={wandb_online.project}"],
+    ):
+        sources = (out / "checkpoint-6", out, out)
+        said = [run(python, "-m", "logexport", *destination, s, "--verify") for s in sources]
+        assert [text.split()[0] for text in said] == ["created", "extended", "unchanged"]
+    [exported] = wandb_online.runs()
+    assert [step for step, _ in exported.curves["train/loss"]] == list(range(2, 25, 2))
+    shutil.rmtree(tmp_path / "colab")
+
+
+@pytest.mark.wandb_sync
+@pytest.mark.parametrize("wandb", ["wandb==0.22.0", "wandb==0.25.1", "wandb==0.28.1", "wandb"])
+def test_the_printed_command_uploads_every_run_once(tmp_path, wandb, wandb_online, wandb_offline):
+    programs = python_with(tmp_path / "wandb", wandb).parent
+    environment = os.environ | {"PATH": f"{programs}{os.pathsep}{os.defpath}"}
+    wandb_offline.options["project"] = wandb_online.project
+    for source, count in ((ROOT / "examples/outputs", 3), (DATA / "live/out", 4)):
+        said = command(*wandb_offline.arguments(source)).stdout
+        run("sh", "-c", said.partition("To upload the runs: ")[2], env=environment, timeout=120)
+        synced = [(own.name, own.curves, own.finals) for own in wandb_online.runs()]
+        assert synced == [(own.name, own.curves, own.finals) for own in wandb_offline.runs()]
+        assert len(synced) == count
+    assert wandb_online.standin.calls[f"completed in {wandb_online.project}"] == 4
+
+
 @pytest.mark.old_mlflow
 def test_a_database_of_mlflow_2_22_still_opens_in_it(tmp_path):
-    python = tmp_path / "old/bin/python"
-    run(sys.executable, "-m", "uv", "venv", f"--python={sys.executable}", tmp_path / "old")
     # MLflow 2.22 predates SQLAlchemy 2.1, and imports pkg_resources.
-    packages = ["mlflow==2.22.0", "sqlalchemy<2.1", "setuptools<80"]
-    run(sys.executable, "-m", "uv", "pip", "install", f"--python={python}", *packages)
+    python = python_with(tmp_path / "old", "mlflow==2.22.0", "sqlalchemy<2.1", "setuptools<80")
     client = "import json, mlflow; c = mlflow.MlflowClient('sqlite:///mlflow.db'); "
     run(python, "-c", client + "c.search_experiments()")
 

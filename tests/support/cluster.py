@@ -235,6 +235,8 @@ class Cluster:
             return
         step, folder = self.draw.choice(steps), parent.folder
         self._supersede(parent, step)
+        # Its resume's checkpoint is overwritten now, so that resume could be an earlier fold's.
+        parent.may_double |= parent.launches > 1 and self._has_twin(parent)
         if self.draw.random() < 0.5:
             for later in (own for own in parent.checkpoints if own > step):
                 shutil.rmtree(folder / f"checkpoint-{later}")

@@ -214,6 +214,7 @@ class StandIn(Server):
             elif name == "wandb-history.jsonl":
                 run.lines[offset : offset + len(content)] = content
         if request.get("complete"):
+            self.calls[f"completed in {run.project}"] += 1
             run.state = {0: "finished", 255: "killed"}.get(request.get("exitcode") or 0, "failed")
             run.archived = len(run.lines) * self.archives
         return {"exitcode": None, "limits": {}}
@@ -229,6 +230,7 @@ class StandIn(Server):
         root = {
             "viewer": viewer,
             "serverInfo": {"features": []},
+            "__type": lambda name: {"fields": [], "inputFields": []},  # older clients ask
             "project": self.project,
             "model": self.project,
             "upsertBucket": lambda input: self.upsert(input),

@@ -89,7 +89,7 @@ class WandbTracker(BaseTracker):
 
     def labels(self, name):
         meta = self.raw_run(name).meta
-        return _labels(meta.get("groupName"), meta["tags"])
+        return _labels(meta.get("groupName"), meta.get("tags", []))
 
     def summary(self, name):
         return json.loads(self.raw_run(name).summary)

@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import os
+from pathlib import Path
 
 import click
 
-from logexport.backends.advice import shell_path
+from logexport.backends.advice import shell_path, shell_word
 from logexport.backends.protocol import Backend, Exporter
 from logexport.backends.registry import require_extra
 from logexport.backends.wandb import settings
@@ -22,6 +23,7 @@ Examples:
   logexport wandb out/trainer_state.json --project sft
   logexport wandb ~/outputs --project sft --offline wandb_runs
 """
+_RUN_FOLDERS = "offline-run-*"
 _LONGEST_PROJECT_NAME = 128
 _ILLEGAL_IN_PROJECT_NAME = "/\\#?%:"
 
@@ -62,9 +64,19 @@ def _connect(
 
 
 def _how_to_open(offline: str | None = None, **_: object) -> str | None:
-    folder = _offline_folder(offline)
-    # Given the folder alone, wandb up to 0.28.0 uploads nothing and reports success.
-    return folder and f"To upload the runs: wandb sync {shell_path(folder)}{os.sep}offline-run-*"
+    """The command names the runs, since wandb up to 0.28.0 uploads none if given their folder.
+
+    It would also send a synced run again, so those are left out.
+    """
+    if not (folder := _offline_folder(offline)):
+        return None
+    runs = sorted(Path(folder).glob(_RUN_FOLDERS))
+    unsynced = [run.name for run in runs if not any(run.glob("*.wandb.synced"))]
+    if not unsynced:
+        return None
+    names = [_RUN_FOLDERS] if len(unsynced) == len(runs) else list(map(shell_word, unsynced))
+    paths = (os.path.join(shell_path(folder), name) for name in names)
+    return f"To upload the runs: wandb sync {' '.join(paths)}"
 
 
 backend = Backend(
