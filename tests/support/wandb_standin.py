@@ -230,7 +230,8 @@ class StandIn(Server):
         root = {
             "viewer": viewer,
             "serverInfo": {"features": []},
-            "__type": lambda name: {"fields": [], "inputFields": []},  # older clients ask
+            # Older clients ask what the server has.
+            "__type": lambda name: {"fields": [{"name": "createRunFiles"}], "inputFields": []},
             "project": self.project,
             "model": self.project,
             "upsertBucket": lambda input: self.upsert(input),
