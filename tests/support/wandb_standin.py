@@ -29,6 +29,8 @@ ENTITY, TEAM = "tester", "lab"
 READER_KEY = "1" * 40  # with this login, a test sees all at once and spends no quota
 LAGS = {"listing": 5.0, "summary": 0.2, "history": 0.2, "state": 0.0}
 MADE_BY_THE_SERVER = ("config.yaml", "wandb-summary.json", "artifact/17/wandb_manifest.json")
+# What older clients are told when they ask what the server has.
+TYPES = {"Mutation": {"fields": [{"name": "createRunFiles"}]}, "ServerSettings": None}
 UPSERT_FIELDS = ("displayName", "groupName", "jobType", "notes", "tags", "host", "commit", "repo")
 
 
@@ -230,8 +232,7 @@ class StandIn(Server):
         root = {
             "viewer": viewer,
             "serverInfo": {"features": []},
-            # Older clients ask what the server has.
-            "__type": lambda name: {"fields": [{"name": "createRunFiles"}], "inputFields": []},
+            "__type": lambda name: TYPES.get(name, {"fields": [], "inputFields": []}),
             "project": self.project,
             "model": self.project,
             "upsertBucket": lambda input: self.upsert(input),
