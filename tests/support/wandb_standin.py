@@ -30,7 +30,7 @@ READER_KEY = "1" * 40  # with this login, a test sees all at once and spends no 
 LAGS = {"listing": 5.0, "summary": 0.2, "history": 0.2, "state": 0.0}
 MADE_BY_THE_SERVER = ("config.yaml", "wandb-summary.json", "artifact/17/wandb_manifest.json")
 # What older clients are told when they ask what the server has.
-TYPES = {"Mutation": {"fields": [{"name": "createRunFiles"}]}, "ServerSettings": None}
+TYPES = {"Mutation": {"fields": [{"name": "createRunFiles"}]}}
 UPSERT_FIELDS = ("displayName", "groupName", "jobType", "notes", "tags", "host", "commit", "repo")
 
 
