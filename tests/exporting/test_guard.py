@@ -10,7 +10,9 @@ import logexport
 from logexport.errors import ExportError
 from logexport.exporting import losses
 from logexport.exporting.destination import Destination
-from logexport.model import Identity, Progress, Series, Trace
+from logexport.model import INTERIM, Identity, Progress, Series, Trace
+from logexport.normalize.keys import BEST
+from logexport.redact import REDACTED
 from logexport.testing.keep import PLAN
 from logexport.testing.logs import (
     LAUNCH,
@@ -122,6 +124,11 @@ def test_a_tables_last_loss_is_kept_by_the_loss_before_it(key, value, lost):
     assert losses.first_lost_step(old, old.progress, trace(2, 10), trace(2, 10)) == lost
 
 
+def test_a_last_loss_with_no_loss_before_it_would_be_lost():
+    old = Trace({"last_loss": Series(array("q", [1]), array("d", [4.25]))}, {}, Progress(1))
+    assert losses.first_lost_step(old, old.progress, trace(2, 10), trace(2, 10)) == 1
+
+
 @pytest.mark.parametrize(
     ("source", "may_remove"),
     [
@@ -140,6 +147,73 @@ def test_a_tables_last_loss_is_kept_by_the_loss_before_it(key, value, lost):
 def test_which_sources_may_remove_an_export(source, may_remove):
     old = trace(2, 10, places="a", finals={"train_loss": 0.5}, saved_step=6)
     assert losses.answers_for(old, old.progress, source) == may_remove
+
+
+def with_curves(own, **curves):
+    """Each curve is given as a dict from step to value."""
+    more = {k: Series(array("q", c), array("d", c.values())) for k, c in curves.items()}
+    return own._replace(curves=own.curves | more)
+
+
+def test_what_counts_as_the_last_point_of_an_export():
+    nothing = trace(2, 10)._replace(curves={})
+    only_a_rate = with_curves(nothing, learning_rate={2: 0.1, 10: 0.2})
+    with_a_later_rate = with_curves(trace(2, 10), learning_rate={12: 0.1})
+    cases = [
+        (nothing, trace(2, 4), True),
+        (only_a_rate, only_a_rate, True),
+        (only_a_rate, trace(2, 10), False),
+        (with_a_later_rate, trace(2, 10), True),
+    ]
+    for old, source, may_remove in cases:
+        assert losses.answers_for(old, old.progress, source) == may_remove
+
+
+@pytest.mark.parametrize(("ended", "may_remove"), [(True, True), (False, False)])
+def test_a_resume_from_the_end_of_an_export_removes_it_if_that_was_saved(ended, may_remove):
+    old = trace(2, 6, saved_step=2, ended=ended)
+    assert losses.answers_for(old, old.progress, ONLY_THE_RESUME) == may_remove
+
+
+def test_what_shows_that_a_source_has_the_points_up_to_its_resume():
+    nothing = trace(2, 10)._replace(curves={})
+    old = with_curves(nothing, reward={2: 1.5, 4: 2.5, 10: 3.5})
+    new = with_curves(nothing, reward={2: 1.5, 4: 2.5, 10: 9.5})._replace(progress=WHOLE.progress)
+    assert losses.first_lost_step(old, old.progress, new, new) is None
+    stranger = with_curves(new, reward={2: 7.5, 4: 8.5, 10: 9.5})
+    assert losses.first_lost_step(old, old.progress, new, stranger) == 10
+
+
+def test_an_epoch_that_was_rounded_otherwise_is_not_lost():
+    old = with_curves(trace(2, 4), epoch={4: 0.99})
+    new = with_curves(trace(2, 4), epoch={2: 0.5, 4: 1.0})
+    assert losses.first_lost_step(old, old.progress, new, new) is None
+
+
+@pytest.mark.parametrize(
+    ("finals", "lost"), [({"score": 0.5}, []), ({"score": 0.75}, [0.5]), ({}, [0.5])]
+)
+def test_which_final_values_would_be_lost(finals, lost):
+    new = trace(2, 10, finals=finals)
+    assert losses.lost_finals(trace(2, 10), {"score": [0.5]}, new) == {"score": lost}
+
+
+@pytest.mark.parametrize(
+    ("old", "source", "goes_further"),
+    [
+        (trace(2, 10), trace(2, 10), False),
+        (trace(2, 12), trace(2, 10), True),
+        (trace(2, 10, finals={"score": 0.5}), trace(2, 10), True),
+        (trace(2, 10, finals={"score": 0.5}), trace(2, 12), False),
+        (trace(2, 10, finals={"train_runtime": 9.5}), trace(2, 10), False),
+        (trace(2, 10, finals={BEST + "eval_loss": 0.5}), trace(2, 10), False),
+        (with_curves(trace(2, 10), eval_runtime={4: 1.5}), trace(2, 10), False),
+        (with_curves(trace(2, 10), **{INTERIM + "score": {4: 1.5}}), trace(2, 10), False),
+        (with_curves(trace(2, 10), **{REDACTED: {4: 1.5}}), trace(2, 10), False),
+    ],
+)
+def test_when_an_export_goes_too_far_to_be_replaced(old, source, goes_further):
+    assert losses.goes_further(old, old.progress, source) == goes_further
 
 
 @pytest.fixture
@@ -232,6 +306,22 @@ def test_a_run_that_grows_before_it_is_removed_stays(tensorboard, attempt, tmp_p
     assert len(tensorboard.runs()) == 1
 
 
+def test_a_dry_run_says_that_a_run_would_be_rewritten(tensorboard, attempt, resume):
+    tensorboard.export(attempt)
+    before = tensorboard.stored_bytes()
+    assert statuses(tensorboard, resume, dry_run=True) == ["replaced"]
+    assert tensorboard.stored_bytes() == before
+
+
+def test_a_synced_file_is_not_rewritten(wandb_offline, attempt, resume):
+    wandb_offline.export(attempt)
+    [(_, path)] = wandb_offline.files()
+    path.with_suffix(".wandb.synced").touch()
+    before = wandb_offline.stored_bytes()
+    assert "already synced" in statuses(wandb_offline, resume)[0]
+    assert wandb_offline.stored_bytes() == before
+
+
 def test_a_checkpoint_that_brings_no_point_still_protects_them(tensorboard, tmp_path):
     save_events(out := tmp_path / "out", training(12), **PLAN)
     tensorboard.export(out)
@@ -285,6 +375,15 @@ def test_a_fragment_that_someone_has_touched_stays(mlflow_sqlite, fragment, tmp_
             client.log_metric(run_id, "bleu" if change == "metric" else "train/loss", 1, step=99)
     mlflow_sqlite.export(tmp_path)
     assert len(mlflow_sqlite.runs()) == 2
+
+
+def test_a_fragment_that_was_given_a_name_stays(tensorboard, tmp_path):
+    first = save_events(tmp_path / "sft", training(10), max_steps=18, host="a")
+    second = save_events(tmp_path / "sft", RESUMED[4:], LAUNCH + 60, max_steps=18, host="a")
+    assert statuses(tensorboard, first) == ["created"]
+    assert statuses(tensorboard, second, run_name="mine") == ["created"]
+    tensorboard.export(save_state(tmp_path / "sft", RESUMED, max_steps=18))
+    assert "mine" in [run.name for run in tensorboard.runs()]
 
 
 def test_a_plugin_without_additions_keeps_others_metrics(tensorboard, attempt, resume, monkeypatch):

@@ -7,7 +7,7 @@ from __future__ import annotations
 
 from bisect import bisect_right
 
-from logexport.matching.alignment import aligned
+from logexport.matching.alignment import aligned, true_keys_of
 from logexport.matching.launches import is_last_checkpoint
 from logexport.matching.pair import Pair
 from logexport.matching.points import NEVER, compare, position
@@ -34,10 +34,10 @@ def first_lost_step(old: Trace, progress: Progress, new: Trace, source: Trace) -
 
 def lost_finals(old: Trace, values: dict[str, list[float]], new: Trace) -> dict[str, list[float]]:
     """Those of the old run's final values that `new` has under no name, by key."""
-    lost = {}
+    true_keys, lost = true_keys_of(old, new), {}
     for key, own in values.items():
         if not key.startswith(BEST):  # those repeat a point of a curve
-            [true_key] = aligned(old._replace(curves={}, finals={key: 0.0}), new).finals
+            true_key = true_keys.get(key, key)
             lost[key] = [value for value in own if not _has_value(new, true_key, value)]
     return lost
 

@@ -25,15 +25,22 @@ def aligned(trace: Trace, other: Trace) -> Trace:
     return trace
 
 
-def _respelled(trace: Trace, other: Trace) -> Trace:
-    """A title loses its key's case, and whether that began with `eval_` or `test_`."""
+def true_keys_of(trace: Trace, other: Trace) -> dict[str, str]:
+    """The other's key for each that the trace knows only by its title in a table.
+
+    A title loses its key's case, and whether that began with `eval_` or `test_`.
+    """
 
     def folded(key: str) -> str:
         return key.partition("_")[2].lower().replace(" ", "_")
 
     keys = sorted({*other.curves, *other.finals} - other.titled, reverse=True)
     spelled = {folded(key): key for key in keys if key.startswith(("eval_", "test_"))}
-    true_keys = {key: spelled[folded(key)] for key in trace.titled if folded(key) in spelled}
+    return {key: spelled[folded(key)] for key in trace.titled if folded(key) in spelled}
+
+
+def _respelled(trace: Trace, other: Trace) -> Trace:
+    true_keys = true_keys_of(trace, other)
 
     def renamed[T](by_key: Mapping[str, T]) -> dict[str, T]:
         return {true_keys.get(key, key): value for key, value in by_key.items()}

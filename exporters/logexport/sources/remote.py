@@ -159,7 +159,7 @@ def missing_package(scheme: str) -> str:
         package = known_implementations[scheme]["class"].partition(".")[0]
         if scheme not in ("http", "https", "s3", "hf"):
             return f"{scheme}:// needs the package {package}; run: pip install {package}"
-    return missing_extra("remote")
+    return missing_extra("s3" if scheme == "s3" else "remote")
 
 
 def _storage_options(scheme: str) -> dict[str, Any]:
