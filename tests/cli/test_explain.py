@@ -13,9 +13,7 @@ BRANCHES = DATA / "launches/two-running-branches/in"
 
 def test_inspect_says_which_files_joined_and_what_was_kept_apart():
     said = command("inspect", BRANCHES, "--explain").stdout
-    assert (
-        "it is a branch of 'trunk', since one began at step 22, where the other has saved" in said
-    )
+    assert "it is a branch of 'trunk', since the later one began at step 22, where the earl" in said
     assert "vm.2740.0 joined, since their points agree, and they lie in one place" in said
     runs = json.loads(command("inspect", BRANCHES, "--explain", "--json").stdout)["runs"]
     for run in runs:
@@ -43,7 +41,9 @@ def test_an_export_says_where_a_run_went(tracker, tmp_path):
     save_arguments(save_state(tmp_path / "sibling", training(6)), seed=2)
     said = command(*tracker.arguments(tmp_path), "--explain", "--dry-run").stdout
     assert "it is the export 'old', since their points agree, and they have the same arg" in said
-    assert "'old' is another training, since they lie in different places, and their arg" in said
+    assert (
+        "'old' is another training, since they lie in different places, and differ in seed" in said
+    )
     done = command(*tracker.arguments(tmp_path / "new"), "--explain", "--json", "--remove", "--yes")
     [run] = json.loads(done.stdout)["runs"]
     assert (run["status"], run["explanation"]["export"][0][:22]) == (

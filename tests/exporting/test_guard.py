@@ -2,6 +2,7 @@
 
 import ast
 import shutil
+import time
 from array import array
 
 import pytest
@@ -316,9 +317,12 @@ def test_a_dry_run_says_that_a_run_would_be_rewritten(tensorboard, attempt, resu
 def test_a_synced_file_is_not_rewritten(wandb_offline, attempt, resume):
     wandb_offline.export(attempt)
     [(_, path)] = wandb_offline.files()
-    path.with_suffix(".wandb.synced").touch()
+    for name in (f"{path.name}.synced", f"{path.name}.syncstate", "files"):
+        path.with_name(name).touch()
     before = wandb_offline.stored_bytes()
-    assert "already synced" in statuses(wandb_offline, resume)[0]
+    for options in ({}, {"replace": True}):
+        [result] = wandb_offline.export(resume, **options)
+        assert ("already synced" in result.error, "added" in str(result.notes)) == (True, False)
     assert wandb_offline.stored_bytes() == before
 
 
@@ -426,3 +430,33 @@ def test_a_replace_that_stopped_gives_up_nothing_unasked(tensorboard, tmp_path, 
     assert [run.name for run in tensorboard.runs()] == ["new", "sft"]
     tensorboard.export(out, replace=True, **options)
     assert [run.name for run in tensorboard.runs()] == ["new"]
+
+
+def test_a_tag_that_someone_edited_is_not_lost(mlflow_sqlite, attempt, resume):
+    def given(source, value):
+        [status] = statuses(mlflow_sqlite, source, tags={"review": value})
+        labels = mlflow_sqlite.labels("sft")
+        return status, labels["review"], labels.get("former.review")
+
+    assert given(attempt, "new") == ("created", "new", None)
+    assert given(attempt, "open") == ("extended", "open", None)
+    mlflow_sqlite.client.set_tag(mlflow_sqlite.raw_run("sft").info.run_id, "review", "done")
+    assert given(attempt, "open") == ("unchanged", "done", None)
+    assert given(resume, "open") == ("replaced", "done", None)
+    assert given(resume, "again") == ("extended", "again", "done")
+
+
+def test_two_sources_of_one_export_take_turns(mlflow_server, tmp_path, monkeypatch):
+    """An early copy and the resume do not fit each other, so each has a thread of its own."""
+    early = save_events(tmp_path / "b/sft", training(6), **PLAN)
+    mlflow_server.export([save_events(tmp_path / "a/sft", training(12), **PLAN), early])
+    later = save_events(tmp_path / "a/sft", training(18, after=12), LAUNCH + 60, **PLAN)
+    read, points = Destination.read, sum(map(len, curves_of(training(12)).values()))
+
+    def late(destination, stored):
+        time.sleep(0.5 * (stored.mark.exported_points == points))
+        return read(destination, stored)
+
+    monkeypatch.setattr(Destination, "read", late)
+    assert sorted(statuses(mlflow_server, [early, later], verify=True)) == ["extended", "unchanged"]
+    assert [run.curves for run in mlflow_server.runs()] == [curves_of(training(18))]

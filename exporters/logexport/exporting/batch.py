@@ -8,7 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator
 from contextlib import suppress
-from functools import cached_property
+from functools import cached_property, partial
 from typing import NamedTuple
 
 from logexport.backends.dialect import Dialect
@@ -25,6 +25,7 @@ from logexport.exporting.readings import Written
 from logexport.exporting.remarks import on_exports
 from logexport.exporting.removal import Removal, nothing_to_remove, plan_removal
 from logexport.exporting.result import Observer, Report, Result
+from logexport.exporting.turns import Turns
 from logexport.matching.matcher import judge, parent_among
 from logexport.matching.sample import thinned
 from logexport.matching.verdict import Evidence
@@ -93,6 +94,7 @@ class Batch:
         self._options, self._dialect = options, dialect
         self._destination, self._observer = destination, observer
         self._catalog, self._claims = Catalog(destination, written), Claims()
+        self._turns = Turns()
         self._results: dict[runs.Position, Result] = {}
         self._deferred: dict[runs.Position, _Deferred] = {}
         self._removals: dict[runs.Position, Removal] = {}
@@ -189,8 +191,11 @@ class Batch:
             )
 
     def _settle_or_defer(self, task: _Task) -> Result | _Deferred | Removal:
+        with self._turns.at(partial(self._catalog.findings, task.run)) as findings:
+            return self._act_on(task, findings)
+
+    def _act_on(self, task: _Task, findings: Findings) -> Result | _Deferred | Removal:
         run, (group, _) = task.run, task.entry.position
-        findings = self._catalog.findings(run)
         choice = self._claims.choose(run, group, findings.matches)
         if task.rivalled is None and (claim := self._claim_to_wait_with(run, choice, findings)):
             return self._defer(task, claim, frozenset(m.stored.id for m in findings.matches))

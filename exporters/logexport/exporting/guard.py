@@ -50,6 +50,7 @@ class Guard:
         step = losses.first_lost_step(old.trace, old.progress, new, self._run.trace)
         if step is not None:
             raise PointsRefusedError(f"has points from step {step} on that this source lacks")
+        _refuse_if_frozen(stored)
         if attached := self._attached(old):
             raise RefusedError(f"has what someone added to it ({listing(attached)})")
         if _has_given_name(old.stored, self._options) and safe_path(name) != safe_path(stored.name):
@@ -57,6 +58,7 @@ class Guard:
 
     def give_up(self, stored: Stored) -> list[str]:
         """Lets `--replace` take a run, unless it goes further. Returns what is attached to it."""
+        _refuse_if_frozen(stored)
         old, source = self.snapshot(stored), self._run.trace
         is_made_from_it = account.provenance_of(stored).start_of(source) is not None
         if is_made_from_it:  # then a point that differs was damaged in the tracker
@@ -78,7 +80,6 @@ class Guard:
             _refuse_if_frozen(earlier)
             update = self._overwritten(update, earlier, new).added(update)
         for stored in update.replaces:
-            _refuse_if_frozen(stored)
             if stored.id not in self._given_up:
                 self.check(stored, update.name, new)
                 old = self.snapshot(stored)

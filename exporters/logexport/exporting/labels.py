@@ -10,7 +10,7 @@ from logexport.backends.dialect import Dialect
 from logexport.backends.protocol import Stored, Update
 from logexport.exporting.naming import Namespace
 from logexport.merging.subject import SUBJECT
-from logexport.model import BRANCH_OF, FACTS, ListText, Param, Run
+from logexport.model import BRANCH_OF, FACTS, ListText, Param, Run, short_digest
 from logexport.normalize.params import cut_long_values, flatten_params, scrub
 from logexport.normalize.values import to_number
 from logexport.options import Options
@@ -39,9 +39,10 @@ class Labels(NamedTuple):
 
 
 def missing_labels(
-    run: Run, options: Options, dialect: Dialect, held: Labels, may_change: bool
+    run: Run, options: Options, dialect: Dialect, exports: list[Stored], may_change: bool
 ) -> Labels:
-    """The new params and tags. A param that has changed becomes a tag."""
+    """The params and tags that these exports lack. A param that has changed becomes a tag."""
+    held = Labels.of(exports)
     given = flatten_params(scrub([options.params, options.tags])[0])
     params = run.params | given
     cut_long_values(params)
@@ -52,7 +53,14 @@ def missing_labels(
             new_params[legal_key] = params[key]
         elif counts and not _same_param(params[key], held.params[legal_key]):
             tags[CHANGED + legal_key] = str(params[key])
-    return Labels(new_params, _not_yet_in(held.tags, _with_legal_keys(tags, dialect)))
+    new_tags = _not_yet_in(held.tags, _with_legal_keys(tags, dialect))
+    return Labels(new_params, _sparing_edits(new_tags, held.tags, _given_before(exports)))
+
+
+def given_so_far(options: Options, dialect: Dialect, exports: list[Stored]) -> dict[str, str]:
+    """For the mark: a digest of each tag as it was last given, which shows an edit later."""
+    given = _with_legal_keys(_given_tags(options, dialect), dialect)
+    return _given_before(exports) | {key: _digest(value) for key, value in given.items()}
 
 
 def changed_params(options: Options, dialect: Dialect, earlier: Stored) -> dict[str, Param]:
@@ -86,6 +94,36 @@ def tags_named_as_facts(options: Options, runs: Iterable[Stored]) -> list[str]:
     """The user's tags that have a fact's name. Some trackers keep both in one place."""
     earlier = (key for stored in runs for key in stored.mark.account.get("own_tags", ()))
     return sorted({*earlier, *options.tags}.intersection(FACTS))
+
+
+def _given_before(exports: list[Stored]) -> dict[str, str]:
+    digests: dict[str, str] = {}
+    for stored in exports:
+        if stored.complete:  # otherwise its tags may not have arrived
+            digests = stored.mark.account.get("given_tags", {}) | digests
+    return digests
+
+
+def _digest(value: str) -> str:
+    return short_digest(value, 8)
+
+
+def _sparing_edits(
+    tags: Mapping[str, str], held: Mapping[str, str], given_before: Mapping[str, str]
+) -> dict[str, str]:
+    """The tags to write, where someone may have edited them in the tracker.
+
+    A tag that is only given again leaves the edit. A new value moves the edit to `former.KEY`.
+    """
+    written, displaced = {}, {}
+    for key, value in tags.items():
+        is_held = key in held and not key.startswith(CHANGED)
+        if is_held and given_before.get(key) == _digest(value):
+            continue
+        written[key] = value
+        if is_held and given_before.get(key) != _digest(held[key]):
+            displaced[FORMER + key] = [held[key]]
+    return written | _extended_lists(held, displaced)
 
 
 def _not_yet_in(held: Mapping[str, str], tags: Mapping[str, str]) -> dict[str, str]:

@@ -36,7 +36,7 @@ def nothing_to_remove(run: Run, cause: str) -> Result:
 def plan_removal(run: Run, stored: Stored, copies: list[Stored], guard: Guard) -> Result | Removal:
     """`copies` are further exports of the same training."""
     if stored.frozen:
-        raise ExportError(f"'{stored.name}' is already synced; remove it without --offline")
+        raise ExportError(f"'{stored.name}' cannot be removed: it {stored.frozen}")
     try:
         attached = guard.check_removal(stored)
     except RefusedError as refusal:

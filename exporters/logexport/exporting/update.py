@@ -12,7 +12,7 @@ from logexport.backends.mark import Mark
 from logexport.backends.protocol import Stored, Update
 from logexport.exporting import account, timing
 from logexport.exporting.account import Provenance
-from logexport.exporting.labels import Labels, missing_labels, tags_named_as_facts
+from logexport.exporting.labels import Labels, given_so_far, missing_labels, tags_named_as_facts
 from logexport.exporting.match import Match
 from logexport.exporting.naming import exported_finals, exported_series
 from logexport.merging.activity import status_of
@@ -163,8 +163,8 @@ class Planner(NamedTuple):
         return traced
 
     def _labels(self, match: Match | None) -> Labels:
-        held = Labels.of(self.inherited)
-        return missing_labels(self.run, self.options, self.dialect, held, self._leads(match))
+        leads = self._leads(match)
+        return missing_labels(self.run, self.options, self.dialect, self.inherited, leads)
 
     def _status(self, earlier: Stored | None) -> str:
         return status_of(self.run, self.whole, bool(earlier and earlier.mark.training == "running"))
@@ -209,6 +209,7 @@ class Planner(NamedTuple):
     ) -> Mark:
         own = {
             "own_tags": tags_named_as_facts(self.options, self.inherited),
+            "given_tags": given_so_far(self.options, self.dialect, self.inherited),
             "created": account.created_at(earlier) if earlier else round(time.time(), 3),
         }
         return Mark(

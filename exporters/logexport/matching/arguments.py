@@ -12,7 +12,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from functools import lru_cache
 from zlib import crc32
 
-from logexport.model import Identity, Param, Settings, Trace
+from logexport.model import Identity, Param, Settings, Trace, listing
 from logexport.normalize.params import flatten_params
 from logexport.normalize.values import to_number
 from logexport.redact import REDACTED, is_secret, redact
@@ -33,9 +33,20 @@ _BATCH = "batch with accumulation"
 _AS_STATED = ("learning_rate", "seed", "weight_decay", "lr_scheduler_type")
 
 
+_NAMES: dict[int, str] = {}  # by digest, each key that a source had, for giving reasons
+
+
 @lru_cache(maxsize=4096)
 def _key(key: str) -> int:
-    return crc32(key.encode(errors="replace"))
+    digest = crc32(key.encode(errors="replace"))
+    _NAMES[digest] = key
+    return digest
+
+
+def named(keys: frozenset[int]) -> str:
+    """A few of these keys, as their files spell them."""
+    names = sorted(_NAMES[key] for key in keys if key in _NAMES)
+    return listing(names, shown=4) or "their arguments"
 
 
 def _keys(*keys: str) -> frozenset[int]:

@@ -147,9 +147,14 @@ class Pair:
         both_are_full = self._one.has_full_arguments and self._other.has_full_arguments
         return both_are_full and not self.arguments_differ
 
-    def launch_arguments_differ(self, but_for: frozenset[int]) -> bool:
-        """Whether they differ in what a resume has to keep."""
-        return bool(arguments.that_bind_a_resume(self._differing, *self._arguments) - but_for)
+    @property
+    def differences(self) -> str:
+        """For a reason: the arguments in which they differ."""
+        return arguments.named(self._differing)
+
+    def launch_arguments_differ(self, but_for: frozenset[int]) -> frozenset[int]:
+        """Those keys in which they differ that a resume has to keep."""
+        return arguments.that_bind_a_resume(self._differing, *self._arguments) - but_for
 
     @cached_property
     def _arguments(self) -> list[arguments.Arguments]:

@@ -9,7 +9,7 @@ from __future__ import annotations
 from collections.abc import Callable
 
 from logexport.matching import arguments
-from logexport.matching.launches import COPYING_SECONDS
+from logexport.matching.launches import COPYING_SECONDS, Launch
 from logexport.matching.pair import Pair
 from logexport.matching.points import NEVER
 from logexport.matching.verdict import Verdict
@@ -115,7 +115,7 @@ def launch_against_saved_points(pair: Pair) -> Verdict | None:
     launch = pair.launch
     if not launch or launch.parting > launch.old.progress.safe_step:
         return None
-    return launch.branch(f"one began at step {launch.step + 1}, where the other has saved points")
+    return launch.branch(f"{_began(launch)}, where the earlier has saved points")
 
 
 @rule
@@ -124,7 +124,7 @@ def launch_while_still_logging(pair: Pair) -> Verdict | None:
     launch = pair.launch
     if not launch or not launch.began_before_the_end:
         return None
-    return launch.branch("one began from a checkpoint while the other was still logging")
+    return launch.branch("the later one began while the earlier was still logging")
 
 
 @rule
@@ -195,13 +195,15 @@ def any_other_launch(pair: Pair) -> Verdict | None:
         return None
     if launch.new.identity.has_rival:
         return launch.branch("several launches went on from one checkpoint at the same time")
-    if pair.launch_arguments_differ(but_for=arguments.FOLDER):
-        return launch.branch(f"one began at step {launch.step + 1}, with other arguments")
+    if changed := pair.launch_arguments_differ(but_for=arguments.FOLDER):
+        return launch.branch(f"{_began(launch)}, and they differ in {arguments.named(changed)}")
     if launch.old.is_finished:
-        return launch.branch(f"one began at step {launch.step + 1}, and the other had finished")
-    return launch.branch(
-        f"one began at step {launch.step + 1}, and nothing shows that it resumed the other"
-    )
+        return launch.branch(f"{_began(launch)}, and the earlier had finished")
+    return launch.branch(f"{_began(launch)}, and nothing shows that it resumed the earlier")
+
+
+def _began(launch: Launch) -> str:
+    return f"the later one began at step {launch.step + 1}"
 
 
 # Neither went on from the other, so they are one training only as two traces of it.
@@ -240,7 +242,7 @@ def same_points_in_another_kind(pair: Pair) -> Verdict | None:
 def other_arguments_elsewhere(pair: Pair) -> Verdict | None:
     if pair.same_place or not pair.arguments_differ:
         return None
-    return Verdict("other", "they lie in different places, and their arguments differ")
+    return Verdict("other", f"they lie in different places, and differ in {pair.differences}")
 
 
 @rule
@@ -275,7 +277,7 @@ def other_runtime_elsewhere(pair: Pair) -> Verdict | None:
 def launched_apart_with_other_arguments(pair: Pair) -> Verdict | None:
     """In one place, other arguments are as a rule a resume's. Event files can show otherwise."""
     if pair.arguments_differ and pair.were_launched_apart:
-        return Verdict("other", "each began at step 0, with arguments of its own")
+        return Verdict("other", f"each began at step 0, and they differ in {pair.differences}")
     return None
 
 
@@ -290,7 +292,9 @@ def finished_with_other_arguments(pair: Pair) -> Verdict | None:
         is_another = ends_sooner or (pair.export.is_finished and not pair.source_is_its_past)
     else:  # a resume writes its files after those of the training that it goes on from
         is_another = ends_sooner and shorter.last_active > longer.last_active + COPYING_SECONDS
-    return Verdict("other", "one had finished, with other arguments") if is_another else None
+    if is_another:
+        return Verdict("other", f"one had finished, and they differ in {pair.differences}")
+    return None
 
 
 @rule

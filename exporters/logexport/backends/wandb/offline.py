@@ -24,8 +24,8 @@ from logexport.model import short_digest
 # opening a file. The last keeps a sync out of any other export's run, to which it would append.
 _KEY, _NAME, _ID_LENGTH = slice(0, 16), slice(16, 24), 32
 _SYNCED = (
-    "is already synced, and a second sync would double its points; "
-    "export it online, without --offline, which recognizes the run"
+    "is already synced, and a second sync would double its points; run the command online, "
+    "which recognises the run (without --offline, and after 'wandb online' if you went offline)"
 )
 
 
@@ -55,7 +55,7 @@ class OfflineExporter:
 
     def additions(self, stored: Stored) -> list[str]:
         own = os.path.basename(_file_of(stored.location))
-        return sorted(set(os.listdir(stored.location)) - {own, f"{own}.synced"})
+        return sorted(set(os.listdir(stored.location)) - {own, f"{own}.synced", f"{own}.syncstate"})
 
     def find_all(self) -> list[Stored]:
         keys = [part for part in self._folders if len(part) == _KEY.stop]
