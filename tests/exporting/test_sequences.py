@@ -273,6 +273,10 @@ def test_many_sequences(tensorboard, tmp_path, shard):
         live_through(tensorboard, tmp_path, seed, deeds=7)
 
 
+def test_a_stranger_on_the_path_of_an_exported_branch_is_not_its_past(tensorboard, tmp_path):
+    live_through(tensorboard, tmp_path, seed=1318, deeds=7)
+
+
 @pytest.mark.many_exports
 @pytest.mark.parametrize("shard", range(min(SHARDS, ELSEWHERE)))
 @pytest.mark.parametrize(

@@ -60,6 +60,11 @@ class Launch(NamedTuple):
         began, ended = first_date_after(self.new, self.step), self.old.timing.ended
         return began is not None and ended is not None and began < ended
 
+    @property
+    def was_written_before_the_end(self) -> bool:
+        """For a launch with no dates: whether its files are older than the other's last event."""
+        return self.old.timing.ended is not None and _is_earlier(self.new, self.old)
+
     def continues(self, link: str) -> Verdict:
         only_adds = self.parting == NEVER and self.facts.points.has_proof
         reason = f"training was resumed, and logs anew from step {self.step + 1}: {link}"

@@ -151,7 +151,7 @@ def launch_in_place_with_its_points(pair: Pair) -> Verdict | None:
 def launch_in_place_at_last_checkpoint(pair: Pair) -> Verdict | None:
     """With no shared point, it takes this much, since paths get reused."""
     launch = pair.launch
-    if not launch or not launch.is_at_last_checkpoint:
+    if not launch or not launch.is_at_last_checkpoint or launch.was_written_before_the_end:
         return None
     if not (pair.same_place or (pair.export and pair.share_an_event_file)):
         return None
