@@ -56,7 +56,7 @@ CASES = {
     ),
     "launch_against_saved_points": (WHOLE, account(2, 10, saved_step=8), "branch"),
     "launch_while_still_logging": (
-        account(8, 14, seed=1, began=HOUR),
+        account(8, 20, seed=1, began=HOUR),
         account(2, 10, saved_step=6, began=HOUR + 5),
         "branch",
     ),
