@@ -112,9 +112,13 @@ def load(sources: Sources, **options: Unpack[Keywords]) -> Runs:
     return Runs(loaded[position] for position in sorted(loaded))
 
 
-def serve(logdir: str | os.PathLike[str] = "tb_logs", port: int | None = None) -> None:
+def serve(
+    logdir: str | os.PathLike[str] = "tb_logs",
+    port: int | None = None,
+    headline: Sequence[str] = (),
+) -> None:
     """Runs TensorBoard on loopback, showing every point, until it is interrupted."""
-    server.serve(logdir, port)
+    server.serve(logdir, port, headline)
 
 
 def _tracker(

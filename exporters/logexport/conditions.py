@@ -4,16 +4,18 @@ from __future__ import annotations
 
 import operator
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 from fnmatch import fnmatchcase
 from typing import Any, NamedTuple
 
 from logexport.errors import OptionError
 from logexport.model import Param
+from logexport.redact import printable
 
 Lookup = Callable[[str], Param]  # a run's field, or KeyError
 
+_SUGGESTED = 3
 _CONDITION = r"\s*([^<>=!]+?)\s*(<=|>=|!=|==?|<|>)\s*(.*?)\s*"
 _ORDERS = {"<": operator.lt, "<=": operator.le, ">": operator.gt, ">=": operator.ge}
 _FIELD = r"\{([A-Za-z_][\w./@-]*)(?::([\w.,%<>^+-]{1,8}))?\}"
@@ -84,3 +86,18 @@ def fill(template: str, lookup: Lookup) -> str:
         return str(value)
 
     return re.sub(_FIELD_OR_ESCAPED, filled, template)
+
+
+def unknown_field(name: str, known: Iterable[str]) -> str:
+    """What to say of a field that no run has, with the nearest that some run does have."""
+    return f"no run has the field '{printable(name)}'{suggestion(name, known)}"
+
+
+def suggestion(name: str, known: Iterable[str]) -> str:
+    """The names that contain this one, the shortest first, or else those spelled like it."""
+    from difflib import get_close_matches
+
+    names = sorted(set(known), key=lambda own: (len(own), own))
+    near = [own for own in names if name.lower() in own.lower()][:_SUGGESTED]
+    near = near or get_close_matches(name, names, _SUGGESTED)
+    return f"; did you mean {' or '.join(map(printable, near))}?" if near else ""

@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from itertools import takewhile
 from typing import NamedTuple
 
-from logexport.model import Run, Trace
+from logexport.model import Aside, Run, Trace
 from logexport.redact import printable
 
 
@@ -16,9 +16,10 @@ class Explanation(NamedTuple):
     apart: list[str]  # why the runs that are close to it are not it
     steps: str  # how they are known
     export: list[str]  # which run in the destination it is, and which it is not
+    asides: list[str]  # what else was noticed or decided, and asks nothing of the user
 
     @staticmethod
-    def of(run: Run, export: Iterable[str] = ()) -> Explanation:
+    def of(run: Run, notes: Iterable[str], export: Iterable[str] = ()) -> Explanation:
         def shown(texts: Iterable[str]) -> list[str]:
             return list(dict.fromkeys(map(printable, texts)))
 
@@ -30,6 +31,7 @@ class Explanation(NamedTuple):
             apart=shown(run.kept_apart),
             steps=_about_steps(trace),
             export=shown(export),
+            asides=shown(note for note in notes if isinstance(note, Aside)),
         )
 
     def lines(self) -> list[str]:

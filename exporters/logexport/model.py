@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import hashlib
 import json
+import re
 from array import array
 from bisect import bisect_right
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from types import MappingProxyType
 from typing import Any, Literal, NamedTuple
 
@@ -37,6 +38,7 @@ SUMMARY_KEYS = frozenset(
     }
 )
 BRANCH_OF = "logexport.branch_of"  # the param that names a branch's parent
+PEAK_RATE = "peak_learning_rate"  # a param that is read off the curve, where none is stated
 FACTS = ("global_step", "best_metric", "best_global_step", "best_model_checkpoint")
 _EMPTY: Mapping[Any, Any] = MappingProxyType({})
 
@@ -155,11 +157,11 @@ class Origin(NamedTuple):
 
     rank: tuple[float, ...]
     name: str
-    suffix: str  # tells this run from others of that name
     source: str
     is_in_root: bool = False  # of its output folder
     position: tuple[int, int] = (0, 0)  # of its group among all, and of its run in the group
     is_lesser: bool = False  # it is no output folder with a state or a model of its own
+    has_namesakes: bool = False  # its folder or file has other runs
 
 
 class FirstRecord(NamedTuple):
@@ -254,6 +256,8 @@ class Run(NamedTuple):
     is_watched: bool = False
     grew_at: float | None = None  # when a watch last saw it grow
     kept_apart: tuple[str, ...] = ()  # why runs that are close to it are not it
+    given_name: str = ""  # its `run_name`, until the run is named
+    group: str = ""  # of the runs that it belongs with, unless the user gives another
 
 
 class Failure(NamedTuple):
@@ -262,16 +266,25 @@ class Failure(NamedTuple):
     error: str
 
 
+def numbered_name(name: str, number: int) -> str:
+    """A further run of one folder or file. The number leads, since trackers cut long names."""
+    above, slash, own = without_number(name).rpartition("/")
+    return f"{above}{slash}run-{number}@{own}"
+
+
+def without_number(run_name: str) -> str:
+    """The name that the runs of one folder or file share. Format 2 told them apart at the end."""
+    return re.sub(r"(?<![^/])run-\d+@", "", run_name).partition("@")[0]
+
+
 def own_name(run_name: str) -> str:
-    """The last part of a run's name, without the `@...` that tells siblings apart."""
-    return run_name.rpartition("/")[2].partition("@")[0]
+    """The last part of a run's name, without what tells the runs of one folder apart."""
+    return without_number(run_name.rpartition("/")[2])
 
 
 def run_names(*names: str) -> frozenset[str]:
     """The digests by which an account knows these names of runs."""
-    return frozenset(
-        short_digest(part) for name in names for part in (name, name.partition("@")[0])
-    )
+    return frozenset(short_digest(part) for name in names for part in (name, without_number(name)))
 
 
 def prefixed(key: str) -> str:
@@ -316,3 +329,13 @@ class ListText(str):
 def json_text(value: object) -> str:
     """The one spelling of a list or a map as a param."""
     return json.dumps(value, sort_keys=True, ensure_ascii=False)
+
+
+class Aside(str):
+    """A note that asks nothing of the user. It is shown only with `--explain`."""
+
+    __slots__ = ()
+
+
+def without_asides(notes: Iterable[str]) -> list[str]:
+    return [note for note in notes if not isinstance(note, Aside)]

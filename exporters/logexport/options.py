@@ -9,7 +9,7 @@ from types import UnionType
 from typing import Any, Literal, NamedTuple, TypedDict
 
 from logexport import limits
-from logexport.conditions import Condition
+from logexport.conditions import Condition, unknown_field
 from logexport.errors import OptionError
 from logexport.model import Param, short_digest
 from logexport.redact import printable
@@ -98,8 +98,8 @@ class Options(NamedTuple):
             run_name=self.run_name or shown.run_name,
         )
 
-    def unmatched(self, used: set[str], any_metrics: bool) -> list[str]:
-        """A note for each pattern that matched nothing."""
+    def unmatched(self, used: set[str], any_metrics: bool, known: Iterable[str]) -> list[str]:
+        """A note for each pattern that matched nothing. `known` are the fields that runs have."""
         patterns = {"include": self.include, "exclude": self.exclude, "rename": self.rename}
         fields = dict.fromkeys(condition.field for condition in self.where)
         return [
@@ -108,7 +108,7 @@ class Options(NamedTuple):
             for option, given in {**(patterns if any_metrics else {}), "skip": self.skip}.items()
             for pattern in given
             if pattern not in used
-        ] + [f"no run has the field '{printable(name)}'" for name in fields if name not in used]
+        ] + [unknown_field(name, known) for name in fields if name not in used]
 
 
 def make_options(**keywords: Any) -> Options:

@@ -5,6 +5,7 @@ from logexport.backends.files import safe_path, server_lock_path, write_whole
 from logexport.backends.mark import Mark
 from logexport.backends.protocol import (
     Backend,
+    Chart,
     Curves,
     Exporter,
     LiveLog,
@@ -21,6 +22,7 @@ from logexport.model import Series
 __all__ = [
     "Backend",
     "ChangedError",
+    "Chart",
     "Curves",
     "DestinationError",
     "Dialect",

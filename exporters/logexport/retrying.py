@@ -68,8 +68,8 @@ class Retrier:
             self._opens_at = max(self._opens_at, now + seconds)
         if now - self._limited_since > longest:
             raise DestinationError(
-                f"{self._server} has answered only 429, too many requests, for {longest:.0f} s; "
-                "export again later"
+                f"{self._server} has turned every request away for {longest:.0f} s, as a rate "
+                "limit (429) does; export again later"
             )
         self.say_once(f"{self._server} limits the rate of requests; waiting whenever it does")
 

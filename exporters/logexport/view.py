@@ -7,15 +7,16 @@ from typing import TYPE_CHECKING
 
 from logexport import markup
 from logexport.backends.dialect import Dialect
-from logexport.comparison import MAIN_PARAMS, OWN_COLUMNS, Row, differing_params
+from logexport.comparison import MAIN_PARAMS, Row, differing_params, result_columns
 from logexport.explanation import Explanation
 from logexport.exporting.naming import exported_finals, exported_series, name_metrics
+from logexport.exporting.overview import headline_names
 from logexport.formats.csv_table import RUN_COLUMN
 from logexport.merging.activity import status_of
 from logexport.merging.assemble import facts_of
 from logexport.merging.fields import Fields, with_best
 from logexport.merging.runs import Loaded, Loader, Position
-from logexport.model import Failure, Param, Run, shown_value
+from logexport.model import Failure, Param, Run, shown_value, without_asides
 from logexport.normalize.clock import Clock
 from logexport.options import Options
 from logexport.redact import printable
@@ -38,22 +39,20 @@ class LoadedRun:
         self.series = dict(sorted(exported_series(trace, names).items()))
         self.finals = exported_finals(run.trace, names)
         self.best = {n: v for n, v in exported_finals(trace, names).items() if n not in self.finals}
-        self.logged_names = {
-            name: trace.named_as.get(key, key)
-            for kind in names
-            for key, name in kind.items()
-            if name
-        }
+        self.keys = {name: key for kind in names for key, name in kind.items() if name}
+        self.logged_names = {name: trace.named_as.get(k, k) for name, k in self.keys.items()}
         self.fields = Fields(run, options.params)
         self.params = self.fields.params
+        self.headline = headline_names(self.fields.headline, names)
         self.facts = facts_of(trace)
         self.steps = trace.progress.steps
         self.clock = clock.kind
         self.duration = None if self.clock == "unknown" else clock.duration
         self.modified = trace.timing.modified
         self.training = status_of(run)
-        self.explanation = Explanation.of(run) if options.explain else None
-        self.notes = [printable(note) for note in (*trace.notes, *naming_notes)]
+        notes = (*trace.notes, *naming_notes)
+        self.explanation = Explanation.of(run, notes) if options.explain else None
+        self.notes = list(map(printable, without_asides(notes)))
 
     @property
     def points(self) -> int:
@@ -73,7 +72,8 @@ class LoadedRun:
         return f"<LoadedRun {self.name!r}: {len(self.series)} metrics, {self.points} points>"
 
     def _repr_html_(self) -> str:
-        curves = [(n, len(s.steps), s.steps[-1], s.values[-1]) for n, s in self.series.items()]
+        in_order = {name: self.series[name] for name in (*self.headline, *self.series)}
+        curves = [(n, len(s.steps), s.steps[-1], s.values[-1]) for n, s in in_order.items()]
         finals = [(name, None, None, value) for name, value in (self.best | self.finals).items()]
         main = (f"{k}={shown_value(self.params[k])}" for k in MAIN_PARAMS if k in self.params)
         return "".join(
@@ -106,8 +106,8 @@ class Runs(list[LoadedRun]):
         return markup.table(*self._compared(_COLUMNS_IN_A_NOTEBOOK))
 
     def _compared(self, most: int | None = None) -> tuple[list[str], list[list[Param]]]:
-        rows = [Row.of(run.fields, run.params) for run in self]
-        columns = [*OWN_COLUMNS, *differing_params(rows)][:most]
+        rows = [Row.of(run.fields) for run in self]
+        columns = [*result_columns(rows), *differing_params(rows)][:most]
         return columns, [[row.get(column) for column in columns] for row in rows]
 
 
@@ -136,5 +136,6 @@ class Scan:
             used |= run.used_patterns
             any_read = True
             yield position, run
-        unmatched = self._options.unmatched(used | self._loader.used_patterns, any_read)
+        used |= self._loader.used_patterns
+        unmatched = self._options.unmatched(used, any_read, self._loader.known_fields)
         self.notes = self._loader.notes + unmatched

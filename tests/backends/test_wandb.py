@@ -16,7 +16,7 @@ from logexport.backends.wandb.framing import BLOCK, filling_blocks, frame, unfra
 from logexport.testing.logs import curves_of, save_state, summary, training
 from support.commands import DATA, ROOT
 from support.commands import logexport as command
-from support.wandbs import X_AXIS, read_history, read_records
+from support.wandbs import IS_WANDB_0_28, X_AXIS, read_history, read_records
 
 
 def wandb_command(*arguments):
@@ -48,6 +48,8 @@ def test_the_history_equals_the_sdks(wandb_offline, tmp_path):
             )
     [theirs], [(_, ours)] = tmp_path.glob("wandb/offline-*/*.wandb"), wandb_offline.files()
     assert untimed(read_history(ours)) == untimed(read_history(theirs))
+    if IS_WANDB_0_28:  # it has no command that prints a file's rows
+        return
     shown = [
         json.loads(wandb_command("leet", "history", path, "--keys=train/*", "--limit=999"))
         for path in (ours, theirs)
@@ -105,7 +107,7 @@ def test_offline_then_a_plain_sync_then_online(wandb_online, wandb_offline, tmp_
     assert wandb_offline.export(out)[0].status == "unchanged"
     save_state(out, training(12))
     for options in ({}, {"replace": True}, {"dry_run": True}):
-        assert "export it online" in wandb_offline.export(out, **options)[0].error
+        assert "run the command online" in wandb_offline.export(out, **options)[0].error
     wandb_online.standin.catch_up()
     assert wandb_online.export(out)[0].status == "extended"
     assert [run.curves for run in wandb_online.runs()] == [curves_of(training(12))]

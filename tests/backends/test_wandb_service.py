@@ -21,7 +21,7 @@ from support.loopback import eventually
 from support.proxy import FaultyProxy
 from support.shapes import equal_losses
 from support.wandb_standin import ENTITY, TEAM, Run, StandIn
-from support.wandbs import WandbTracker
+from support.wandbs import CALLS_OF_A_SYNC, WandbTracker
 
 AS_TEXT = {"capture_output": True, "text": True, "timeout": 120}
 FOR_EVER = 10**6
@@ -160,7 +160,7 @@ def test_a_run_that_lost_rows_is_not_rewritten_from_a_part_of_it(wandb):
 def test_runs_with_equal_losses_cost_what_distinct_ones_do(wandb, tmp_path):
     equal_losses(tmp_path / "runs", 300)
     statuses, calls = calls_of(wandb, tmp_path / "runs")
-    assert (statuses, calls <= 5 * 300) == ({"created"}, True)
+    assert (statuses, calls <= (CALLS_OF_A_SYNC + 2) * 300) == ({"created"}, True)
     statuses, calls = calls_of(wandb, tmp_path / "runs")
     assert (statuses, calls <= 20) == ({"unchanged"}, True)
 
@@ -170,26 +170,26 @@ def test_300_runs_under_the_free_plans_quota(wandb, tmp_path, monkeypatch):
     monkeypatch.setenv("LOGEXPORT_TIMEOUT", "4")
     runs = folder_of(tmp_path, 300)
     done = command(*wandb.arguments(runs))
-    assert (done.returncode, done.stderr.count("limits the rate")) == (0, 1)
+    assert (done.returncode, done.stderr.count("limits the rate")) == (0, 1), done.stderr
     assert [len(run.lines) for run in wandb.standin.runs_of("p")] == [3] * 300
-    assert wandb.standin.calls["graphql"] <= 4.1 * 300
+    assert wandb.standin.calls["graphql"] <= (CALLS_OF_A_SYNC + 1.1) * 300
     statuses, calls = calls_of(wandb, runs)
     assert (statuses, calls <= 8) == ({"unchanged"}, True)
 
 
 def test_one_run_costs_five_calls_however_large_the_project(wandb):
-    assert calls_of(wandb, training(6)) == ({"created"}, 5)
+    assert calls_of(wandb, training(6)) == ({"created"}, CALLS_OF_A_SYNC + 2)
     config = wandb.raw_run("run").config
     for n in range(5000):
         own = {"logexport": {"value": {**config["logexport"]["value"], "key": f"v{n}"}}}
         wandb.standin.runs[f"{ENTITY}/p/{n}"] = Run(ENTITY, "p", str(n), own)
-    assert calls_of(wandb, training(6, seed=1), run_name="b") == ({"created"}, 5)
+    assert calls_of(wandb, training(6, seed=1), run_name="b") == ({"created"}, CALLS_OF_A_SYNC + 2)
     assert calls_of(wandb, training(6)) == ({"unchanged"}, 1)
 
 
 def test_a_state_that_lags_costs_no_call(wandb):
     wandb.standin.lags = {"state": FOR_EVER}
-    assert calls_of(wandb, training(6)) == ({"created"}, 5)
+    assert calls_of(wandb, training(6)) == ({"created"}, CALLS_OF_A_SYNC + 2)
 
 
 def test_a_server_that_hangs_while_it_limits_the_rate(wandb, monkeypatch):
@@ -220,6 +220,14 @@ def test_a_project_may_be_called_like_a_part_of_a_path(wandb, project):
 def test_a_deleted_runs_id_is_passed_over(wandb, status):
     wandb.standin.deleted_status, wandb.standin.lags = status, {"listing": FOR_EVER}
     wandb.export(training(6))
+    wandb.delete("run")
+    assert [(run.name, run.status) for run in wandb.export(training(6))] == [("run", "created")]
+
+
+def test_a_deleted_run_that_is_still_listed_leaves_its_name(wandb):
+    wandb.export(training(6))
+    wandb.standin.catch_up()
+    wandb.standin.lags = {"listing": FOR_EVER}
     wandb.delete("run")
     assert [(run.name, run.status) for run in wandb.export(training(6))] == [("run", "created")]
 

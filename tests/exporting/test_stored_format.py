@@ -11,6 +11,7 @@ from mlflow.entities import Metric, Param
 from logexport.backends.mark import Mark
 from logexport.errors import ExportError
 from support.commands import DATA
+from support.wandbs import IS_WANDB_0_28, read_records
 
 
 @pytest.fixture(params=["format-1", "format-2"])
@@ -18,12 +19,12 @@ def stored(request):
     return DATA / request.param
 
 
-def assert_recognised_and_extended(tracker, stored):
+def assert_recognised_and_extended(tracker, stored, is_mended=False):
     lacks_best = stored.name == "format-1"
     [same] = tracker.export(DATA / "live/out/checkpoint-12", tags="team=nlp", verify=True)
     [grown] = tracker.export(DATA / "live/out", verify=True)
     assert (same.status, same.points, grown.status, grown.points) == (
-        "extended" if lacks_best else "unchanged",
+        "extended" if lacks_best or is_mended else "unchanged",
         61,
         "extended",
         109,
@@ -38,7 +39,16 @@ def test_event_files(stored, tensorboard):
 
 def test_an_offline_run_file(stored, wandb_offline):
     shutil.copytree(stored / "wandb-offline", wandb_offline.folder)
-    assert_recognised_and_extended(wandb_offline, stored)
+    assert_recognised_and_extended(wandb_offline, stored, is_mended=True)
+
+
+def test_an_offline_run_file_gets_what_wandb_0_28_needs_to_sync_it(stored, wandb_offline):
+    shutil.copytree(stored / "wandb-offline", wandb_offline.folder)
+    [before] = wandb_offline.runs()
+    wandb_offline.export(DATA / "live/out/checkpoint-12")
+    [(_, path)], [after] = wandb_offline.files(), wandb_offline.runs()
+    assert next(read_records(path)).control.mailbox_slot
+    assert after.curves == before.curves
 
 
 def test_a_synced_run_file_does_not_fail_for_what_later_releases_add(stored, wandb_offline):
@@ -48,6 +58,7 @@ def test_a_synced_run_file_does_not_fail_for_what_later_releases_add(stored, wan
     assert wandb_offline.export(DATA / "live/out/checkpoint-12")[0].status == "unchanged"
 
 
+@pytest.mark.skipif(IS_WANDB_0_28, reason="its sync hangs on the files of these releases")
 def test_a_wandb_run(stored, wandb_online, tmp_path):
     folder = shutil.copytree(stored / "wandb-offline", tmp_path / "offline")
     sync = [sys.executable, "-m", "wandb", "sync", f"--project={wandb_online.project}", folder]

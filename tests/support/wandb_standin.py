@@ -231,7 +231,9 @@ class StandIn(Server):
         viewer |= {"deletedAt": None, "teams": _edges([{"name": TEAM}])}
         root = {
             "viewer": viewer,
-            "serverInfo": {"features": []},
+            "serverInfo": {
+                "features": [{"name": "EXPAND_DEFINED_METRIC_GLOBS", "isEnabled": True}]
+            },
             "__type": lambda name: TYPES.get(name, {"fields": [], "inputFields": []}),
             "project": self.project,
             "model": self.project,

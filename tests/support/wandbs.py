@@ -1,12 +1,14 @@
 """Readers of W&B: `wandb.Api` on the stand-in, and wandb's own messages in a run file."""
 
 import json
+import os
 import shutil
 import struct
 import uuid
 import zlib
 from collections import defaultdict
 from pathlib import Path
+from unittest.mock import patch
 
 import pandas
 import wandb
@@ -18,6 +20,8 @@ from support.wandb_standin import ENTITY, READER_KEY
 
 X_AXIS = "train/global_step"
 BLOCK = 32768
+IS_WANDB_0_28 = wandb.__version__.startswith("0.28.")
+CALLS_OF_A_SYNC = 4 if IS_WANDB_0_28 else 3  # to GraphQL
 
 
 def read_records(path):
@@ -76,7 +80,8 @@ class WandbTracker(BaseTracker):
         self.options = {"project": project}
 
     def api_runs(self):
-        api = wandb.Api({"base_url": self.standin.url}, api_key=READER_KEY)
+        with patch.dict(os.environ, WANDB_BASE_URL=self.standin.url):  # a proxy may be gone
+            api = wandb.Api({"base_url": self.standin.url}, api_key=READER_KEY)
         exists = self.standin.runs_of(self.project)
         return list(api.runs(f"{ENTITY}/{self.project}", lazy=False)) if exists else []
 

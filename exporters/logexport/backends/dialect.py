@@ -22,6 +22,7 @@ class Dialect(NamedTuple):
     # What the tracker gives back for these values.
     stored_values: Callable[[array[float]], array[float]] = lambda values: values
     group_tag: str = "group"  # the tag that `--group` becomes
+    default_group: Callable[[], str | None] = lambda: None  # one that the tracker's settings give
 
     def stores_alike(self, one: float, other: float) -> bool:
         return same_number(*self.stored_values(array("d", [one, other])))

@@ -51,6 +51,14 @@ class Stored(NamedTuple):
         return [self.mark.key, self.id, self.mark.seal]
 
 
+class Chart(NamedTuple):
+    """Curves that are worth drawing together."""
+
+    category: str
+    title: str
+    pattern: str  # a regular expression for their names
+
+
 class Update(NamedTuple):
     """What to add to the destination: a new run, or what `earlier` lacks."""
 
@@ -65,6 +73,8 @@ class Update(NamedTuple):
     tags: dict[str, str]  # a bare label has the value ""
     facts: dict[str, Param]  # what moves as the run grows; these overwrite
     latest: dict[str, tuple[int, float]]  # each curve's last step and value, sent now or before
+    headline: Mapping[str, float] = {}  # the most telling curves, each as one number
+    charts: Sequence[Chart] = ()  # the most telling first
 
     def applied(self, run_id: str, location: str) -> Stored:
         """The run as it is once this update has arrived."""
@@ -152,3 +162,6 @@ class Backend(NamedTuple):
     how_to_open: Callable[..., str | None] | None = None
     serve: Callable[..., None] | None = None
     serve_options: Sequence[click.Option] = ()  # for `serve` alone
+    takes_headline: bool = (
+        False  # both then also get `headline`, the names of the curves to open on
+    )

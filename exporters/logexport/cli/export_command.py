@@ -17,6 +17,7 @@ from logexport.cli.parameters import exporting_parameters, json_option, reading_
 from logexport.cli.report import Printer
 from logexport.cli.watching import WatchPrinter, follow
 from logexport.errors import OptionError
+from logexport.exporting.result import Report
 
 _SOURCES = (
     "A SOURCE is a folder, a trainer state, an event file, a notebook, a console log "
@@ -46,9 +47,7 @@ def _run(backend: Backend, sources: tuple[str, ...], **options: Any) -> None:
         raise OptionError(f"--{given[0]} goes with --serve")
     if watches:
         with WatchPrinter(as_json, quiet) as follower:
-            showing = (
-                partial(backend.serve, **own, **of_serving) if serve and backend.serve else None
-            )
+            showing = partial(_serve, backend, own | of_serving) if serve else None
             return follow(
                 watch(list(sources), backend, observer=follower, **own, **options),
                 follower,
@@ -67,8 +66,17 @@ def _run(backend: Backend, sources: tuple[str, ...], **options: Any) -> None:
     else:
         printer.summary(report, dry_run)
     any_arrived = not (dry_run or removes) and any(run.status != "failed" for run in report.runs)
-    if any_arrived and serve and backend.serve:
-        backend.serve(**own, **of_serving)
+    if any_arrived and serve:
+        _serve(backend, own | of_serving, report)
     elif any_arrived and backend.how_to_open and not (as_json or quiet):
-        printer.line(backend.how_to_open(**own) or "")
+        printer.line(backend.how_to_open(**own, **_headline(backend, report)) or "")
     return finish(report.ok and not printer.was_refused)
+
+
+def _serve(backend: Backend, options: dict[str, Any], report: Report) -> None:
+    assert backend.serve
+    backend.serve(**options, **_headline(backend, report))
+
+
+def _headline(backend: Backend, report: Report) -> dict[str, Any]:
+    return {"headline": report.headline} if backend.takes_headline else {}

@@ -9,12 +9,13 @@ from typing import Any, NamedTuple
 import click
 
 from logexport.api import scan
-from logexport.cli import chart, tables
+from logexport.cli import chart, run_table, tables
 from logexport.cli.output import echo, finish
 from logexport.cli.parameters import json_option, reading_parameters
 from logexport.cli.progress import ProgressBar
 from logexport.cli.report import print_errors, print_warnings
 from logexport.comparison import Row, order_by
+from logexport.conditions import unknown_field
 from logexport.errors import OptionError
 from logexport.explanation import Explanation
 from logexport.merging.runs import Position
@@ -33,9 +34,15 @@ _OWN_OPTIONS = [
     click.Option(
         ["--sort"],
         metavar="[-]FIELD",
-        help="Order runs by loss, eval, a hyper-parameter or a metric; with -, downwards.",
+        help="Order runs by a metric, the best first, or by a hyper-parameter; - reverses it.",
     ),
-    click.Option(["--plot"], metavar="METRIC", help="Draw this metric of all runs on one chart."),
+    click.Option(
+        ["--plot"],
+        metavar="[METRIC]",
+        is_flag=False,
+        flag_value=chart.HEADLINE,
+        help="Draw this metric of all runs, or else their headline.",
+    ),
     click.Option(["--csv", "as_csv"], is_flag=True, help="Print the table of runs as CSV."),
 ]
 
@@ -59,8 +66,8 @@ def inspect(
     Examples:
       logexport inspect out/trainer_state.json
       logexport inspect finetune.ipynb slurm-7.out
-      logexport inspect ~/outputs --where training=finished --sort eval
-      logexport inspect ~/outputs --plot eval/loss
+      logexport inspect ~/outputs --where training=finished --sort headline
+      logexport inspect ~/outputs --plot
     """
     if sum(map(bool, (plot, as_csv, as_json))) > 1:
         raise OptionError("give only one of --plot, --csv and --json")
@@ -68,6 +75,7 @@ def inspect(
     seen: dict[Position, _Seen] = {}
     failures: dict[Position, Failure] = {}
     metrics: set[str] = set()
+    fields: set[str] = set()
     bar, found = ProgressBar("Reading"), scan(list(sources), **options)
     try:
         for position, run in found.with_positions():
@@ -76,14 +84,15 @@ def inspect(
             else:
                 description = _describe(run, is_detailed=as_json or not seen)
                 metrics.update(run.series)
-                row = Row.of(run.fields, run.params, *sorted_by)
+                fields.update(run.fields.names() if sort else ())
+                row = Row.of(run.fields, *sorted_by)
                 seen[position] = _Seen(
                     description, row, chart.curve_of(run, plot) if plot else None
                 )
             bar.update(len(seen) + len(failures), found.expected_runs)
     finally:
         bar.close()
-    order = _in_order(seen, sort)
+    order = _in_order(seen, sort, fields)
     runs, rows = [seen[at].description for at in order], [seen[at].row for at in order]
     if as_json:
         described = {at: seen[at].description for at in order} | {
@@ -100,7 +109,7 @@ def inspect(
             curves = [(seen[at].description["name"], seen[at].curve) for at in order]
             chart.draw(plot, curves, sorted(metrics))
         elif len(runs) == 1 and not failures:
-            tables.show_run(runs[0], all_params)
+            run_table.show_run(runs[0], all_params)
         elif runs:
             tables.show_runs(runs, rows, sorted_by, all_params)
         _print_explanations(runs, to_error=as_csv)
@@ -115,7 +124,7 @@ class _Seen(NamedTuple):
 
     description: Description
     row: Row
-    curve: Series | None
+    curve: chart.Curve | None
 
 
 def _print_explanations(runs: list[Description], to_error: bool) -> None:
@@ -125,14 +134,14 @@ def _print_explanations(runs: list[Description], to_error: bool) -> None:
             echo("\n".join(["", run["name"], *lines]), err=to_error)
 
 
-def _in_order(seen: dict[Position, _Seen], sort: str | None) -> list[Position]:
+def _in_order(seen: dict[Position, _Seen], sort: str | None, known: set[str]) -> list[Position]:
     positions = sorted(seen)
     if not sort:
         return positions
     rows, field = [seen[at].row for at in positions], sort.removeprefix("-")
     if rows and not any(field in row.results for row in rows):
-        raise OptionError(f"no run has the field '{field}' to sort by")
-    return [positions[at] for at in order_by(rows, field, descending=field != sort)]
+        raise OptionError(unknown_field(field, known))
+    return [positions[at] for at in order_by(rows, field, is_reversed=field != sort)]
 
 
 def _describe(run: LoadedRun, is_detailed: bool) -> Description:
@@ -151,6 +160,7 @@ def _describe(run: LoadedRun, is_detailed: bool) -> Description:
         "clock": run.clock,
         "duration": run.duration,
         "modified": run.modified,
+        "headline": run.headline,
         "metrics": metrics,
         "finals": {name: _strict(value) for name, value in run.finals.items()},
         "best": {name: _strict(value) for name, value in run.best.items()},
@@ -169,6 +179,7 @@ def _metric(name: str, logged_name: str, series: Series) -> Description:
         "first_step": series.steps[0],
         "last_step": series.steps[-1],
         "last_value": _strict(series.values[-1]),
+        "is_constant": series.values.count(series.values[0]) == len(series.values),
         "sparkline": _sparkline(series),
     }
 

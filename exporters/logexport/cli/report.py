@@ -107,8 +107,14 @@ class Printer(Observer, logging.Handler):
 
 
 def print_warnings(notes: list[str]) -> None:
+    """Many files that gave no run for one cause are one line."""
+    lines: dict[str, list[str]] = {}  # by what is said, the files that it is said of
     for note in notes:
-        echo(f"{styled('warning:', 'yellow')} {note}", err=True)
+        parts = re.fullmatch(r"no run in (.+?): (.+)", note)
+        lines.setdefault(parts[2] if parts else note, []).extend([parts[1]] if parts else [])
+    for text, files in lines.items():
+        line = f"no run in {listing(files, 3)}: {text}" if files else text
+        echo(f"{styled('warning:', 'yellow')} {line}", err=True)
 
 
 def print_errors(errors: list[tuple[str, str]], runs: int) -> None:
@@ -117,7 +123,7 @@ def print_errors(errors: list[tuple[str, str]], runs: int) -> None:
     for name, error in errors:
         names_by_error.setdefault(error, []).append(name)
     lines = [_attributed(error, names, runs) for error, names in names_by_error.items()]
-    for line in lines if runs else ["no run is left after --skip and --where"]:
+    for line in lines if runs else ["no run is left after --skip and --where; loosen them"]:
         echo(f"{styled('error:', 'red')} {line}", err=True)
 
 
@@ -130,11 +136,14 @@ def summed_up(notes: Iterable[tuple[str, str]], runs: int) -> list[str]:
         )
     lines = []
     for similar in kinds.values():
-        names, (_, example) = list(dict.fromkeys(name for name, _ in similar)), similar[0]
+        names, (first, example) = list(dict.fromkeys(name for name, _ in similar)), similar[0]
         if all(note == example for _, note in similar):
             lines.append(_attributed(example, names, runs))
         elif len(similar) > 3:
-            lines.append(_attributed(f"{example} (and the like; --json has each)", names, runs))
+            lines.append(_attributed(example, [first], runs))
+            lines.append(
+                f"{counted(len(similar) - 1, 'more note')} of that kind; --json lists them"
+            )
         else:
             lines += [_attributed(note, [name], runs) for name, note in similar]
     return lines
@@ -145,7 +154,7 @@ def counted(number: int, noun: str) -> str:
 
 
 def _attributed(text: str, names: list[str], runs: int) -> str:
-    if runs == 1 or [text.partition(": ")[0]] == names:
+    if runs == 1 or (len(names) == 1 and names[0] in text.partition(": ")[0]):
         return text
     if len(names) == 1:
         return f"{names[0]}: {text}"

@@ -5,8 +5,9 @@ from __future__ import annotations
 import json
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from contextlib import suppress
+from itertools import chain
 
 from logexport.cli.output import echo
 from logexport.cli.report import Printer, print_errors, print_warnings, summed_up
@@ -46,19 +47,23 @@ class WatchPrinter(Printer):
             super().aside(message)
 
 
-def follow(watch: Watch, printer: WatchPrinter, serve: Callable[[], None] | None) -> None:
-    def run() -> None:
-        for report in watch.reports():
+def follow(watch: Watch, printer: WatchPrinter, serve: Callable[[Report], None] | None) -> None:
+    """`serve` begins after the first pass, which tells it what the runs are about."""
+
+    def run(reports: Iterable[Report]) -> None:
+        for report in reports:
             printer.passed(report)
             printer.aside("Watching for more. Ctrl-C ends it.")
 
     with watch, suppress(KeyboardInterrupt):
+        reports = watch.reports()
         if not serve:
-            return run()
-        watcher = threading.Thread(target=run, daemon=True)
+            return run(reports)
+        first = next(reports)
+        watcher = threading.Thread(target=run, args=[chain([first], reports)], daemon=True)
         watcher.start()
         try:
-            serve()
+            serve(first)
         finally:
             watch.stop()
             watcher.join(_SECONDS_TO_STOP)

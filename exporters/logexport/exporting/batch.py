@@ -20,9 +20,10 @@ from logexport.exporting.deliver import Delivery
 from logexport.exporting.destination import Destination
 from logexport.exporting.guard import Guard
 from logexport.exporting.live import already_live
+from logexport.exporting.overview import SharedHeadline
 from logexport.exporting.pool import Pool
 from logexport.exporting.readings import Written
-from logexport.exporting.remarks import on_exports
+from logexport.exporting.remarks import on_exports, on_overlaying
 from logexport.exporting.removal import Removal, nothing_to_remove, plan_removal
 from logexport.exporting.result import Observer, Report, Result
 from logexport.exporting.turns import Turns
@@ -94,7 +95,7 @@ class Batch:
         self._options, self._dialect = options, dialect
         self._destination, self._observer = destination, observer
         self._catalog, self._claims = Catalog(destination, written), Claims()
-        self._turns = Turns()
+        self._turns, self._headline = Turns(), SharedHeadline()
         self._results: dict[runs.Position, Result] = {}
         self._deferred: dict[runs.Position, _Deferred] = {}
         self._removals: dict[runs.Position, Removal] = {}
@@ -125,8 +126,18 @@ class Batch:
             self._destination.unlock()
         results = [self._results[position] for position in sorted(self._results)]
         used = self._used_patterns | loader.used_patterns
-        unmatched = [] if is_part else self._options.unmatched(used, self._named_any)
-        return Report(results, loader.notes + unmatched)
+        unmatched = (
+            [] if is_part else self._options.unmatched(used, self._named_any, loader.known_fields)
+        )
+        notes = loader.notes + unmatched + self._on_live_names(results)
+        return Report(results, notes, self._headline.names())
+
+    def _on_live_names(self, results: list[Result]) -> list[str]:
+        """Said when runs are new, since only then is there still a choice of names."""
+        is_other_naming = self._options.naming != "native" and self._catalog.live.any_there
+        if is_other_naming and any(result.status == "created" for result in results):
+            return on_overlaying(self._dialect)
+        return []
 
     def _windows(self) -> Iterator[list[_Task]]:
         """The runs, several at a time where the destination can look them up together."""
@@ -152,7 +163,7 @@ class Batch:
                 task = _Task(runs.Entry(position, run, deferred.options), run, deferred.exports)
                 pool.submit(task, run.trace.points)
             else:
-                error = f"{deferred.source} changed during the export; export again"
+                error = runs.changed(deferred.source)
                 self._collect((position, Result.failure(deferred.name, deferred.source, error)))
         pool.drain()
 
@@ -170,7 +181,8 @@ class Batch:
             self._used_patterns.update(task.delivery.used_patterns)
             self._named_any = True
         if self._options.explain and not isinstance(outcome, _Deferred):
-            outcome = outcome.explained(Explanation.of(task.run, task.reasons))
+            notes = task.delivery.notes if task.delivery else task.run.trace.notes
+            outcome = outcome.explained(Explanation.of(task.run, notes, task.reasons))
         return task.entry.position, outcome
 
     def _try(self, task: _Task, tries: int) -> Result | _Deferred | Removal:
@@ -244,6 +256,7 @@ class Batch:
         is_taken = bool(choice.match and choice.match.stored in self._claims)
         stored, result = delivery.to(choice.in_turn(is_taken or self._options.replace), is_taken)
         self._claims.add(stored, run, task.entry.position[0], is_new=result.status == "created")
+        self._headline.add(run.trace, run.params, stored.mark.names)
         return result
 
     def _delivery(self, task: _Task) -> Delivery:

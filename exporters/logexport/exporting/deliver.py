@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from itertools import chain, count
 
 from logexport.backends.dialect import Dialect, Names
@@ -13,6 +13,7 @@ from logexport.exporting.catalog import Catalog
 from logexport.exporting.destination import Destination
 from logexport.exporting.digests import digest
 from logexport.exporting.guard import Guard, PointsRefusedError, RefusedError
+from logexport.exporting.labels import has_had
 from logexport.exporting.match import Match
 from logexport.exporting.naming import name_metrics
 from logexport.exporting.result import Result, Status
@@ -23,7 +24,7 @@ from logexport.matching.points import final_points
 from logexport.merging.combine import combine
 from logexport.merging.fields import with_best
 from logexport.merging.subject import SUBJECT
-from logexport.model import Run, Trace, listing
+from logexport.model import PEAK_RATE, Aside, Run, Trace, listing, numbered_name, without_number
 from logexport.normalize.keys import BEST
 from logexport.options import Options
 
@@ -44,6 +45,7 @@ class Delivery:
         self._guard = Guard(run, options, dialect, destination)
         self._whole = with_best(run.trace)  # with what only the destination has
         self._absorbed: list[Stored] = []  # further exports, which go once this one has it all
+        self._replaced: list[Stored] = []  # by `--replace`
         self.notes = list(run.trace.notes)
         self.used_patterns: set[str] | None = None  # until the metrics are named
 
@@ -81,6 +83,7 @@ class Delivery:
 
     def _replace(self, earlier: Stored, others: list[Stored]) -> Stored:
         replaced = [earlier, *self._catalog.left_by_replace(earlier)]
+        self._replaced = [old for old in replaced if self._run.group not in old.tags.values()]
         if attached := [name for stored in replaced for name in self._guard.give_up(stored)]:
             self.notes.append(f"what others had added goes with the old run: {listing(attached)}")
         name = self._name_after_replace(earlier)
@@ -88,7 +91,8 @@ class Delivery:
         stored = self._create(self._planner(), name, replaced)
         if gone := sorted(earlier.params.keys() - stored.params.keys()):
             self.notes.append(
-                f"the earlier export had params that this source lacks: {listing(gone)}"
+                f"the earlier export had params that this source lacks: {listing(gone)}; "
+                "--param gives them again"
             )
         return stored
 
@@ -107,7 +111,7 @@ class Delivery:
         match = self._absorbing(match, others)
         obstacle = why_not_appendable(self._whole, match)
         if obstacle and self._may_rewrite(earlier, obstacle):
-            self.notes.append(f"written afresh, since the earlier export {obstacle.cause}")
+            self.notes.append(Aside(f"written afresh, since the earlier export {obstacle.cause}"))
             return "replaced", self._rewrite(match)
         return self._append(match)
 
@@ -188,7 +192,17 @@ class Delivery:
                 "--include and --exclude leave no metric; 'logexport inspect' lists the names"
             )
         inherited = [kept, *self._absorbed] if kept else self._absorbed
-        return Planner(self._run, self._whole, names, self._options, self._dialect, inherited)
+        options = self._options
+        if self._may_be_grouped(inherited + self._replaced):
+            options = options._replace(group=self._run.group)
+        return Planner(self._run, self._whole, names, options, self._dialect, inherited)
+
+    def _may_be_grouped(self, exports: list[Stored]) -> bool:
+        """Whether the run gets its siblings' group. What a user gave or took away holds."""
+        if not self._run.group or self._options.group or self._dialect.default_group():
+            return False
+        tag = self._dialect.group_tag
+        return not (tag in self._options.tags or any(has_had(own, tag) for own in exports))
 
     def _create(
         self, planner: Planner, name: str, replaces: list[Stored], kept: Match | None = None
@@ -210,9 +224,11 @@ class Delivery:
         trace = self._run.trace
         ending = digest(trace.curves or final_points(trace))[:6]
         numbered = (f"{name}@{ending}" + (f"-{n}" if n > 1 else "") for n in count(1))
-        longer = () if self._catalog.has_namesake_in_its_place(self._run) else self._run.other_names
-        free = next(filter(self._destination.claim_name, chain(longer, numbered)))
-        self.notes.append(f"another run is called '{name}', so this one is '{free}'")
+        choices: Iterable[str] = chain(self._run.other_names, numbered)
+        if name != without_number(name) or self._catalog.has_namesake_in_its_place(self._run):
+            choices = (numbered_name(name, number) for number in count(2))
+        free = next(filter(self._destination.claim_name, choices))
+        self.notes.append(Aside(f"another run is called '{name}', so this one is '{free}'"))
         return free
 
     def _refuse_conflict(self, match: Match) -> None:
@@ -264,4 +280,7 @@ def _only_describes(update: Update) -> bool:
     assert update.earlier
     if update.curves or update.tags or update.mark.training != update.earlier.mark.training:
         return False
-    return all(name.startswith(BEST) for name in update.finals) and {*update.params} <= {*SUBJECT}
+    return all(name.startswith(BEST) for name in update.finals) and update.params.keys() <= {
+        *SUBJECT,
+        PEAK_RATE,
+    }

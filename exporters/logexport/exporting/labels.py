@@ -10,7 +10,7 @@ from logexport.backends.dialect import Dialect
 from logexport.backends.protocol import Stored, Update
 from logexport.exporting.naming import Namespace
 from logexport.merging.subject import SUBJECT
-from logexport.model import BRANCH_OF, FACTS, ListText, Param, Run, short_digest
+from logexport.model import BRANCH_OF, FACTS, PEAK_RATE, ListText, Param, Run, short_digest
 from logexport.normalize.params import cut_long_values, flatten_params, scrub
 from logexport.normalize.values import to_number
 from logexport.options import Options
@@ -18,7 +18,7 @@ from logexport.options import Options
 CHANGED = "changed."  # before the key of a tag that has a param's later value
 FORMER = "former."  # before the key of a tag that has values whose place another has taken
 _SEPARATOR = " | "
-_WORKED_OUT = (*SUBJECT, BRANCH_OF)  # params that another trace may spell otherwise
+_WORKED_OUT = (*SUBJECT, BRANCH_OF, PEAK_RATE)  # params that another trace may spell otherwise
 
 
 class Labels(NamedTuple):
@@ -94,6 +94,11 @@ def tags_named_as_facts(options: Options, runs: Iterable[Stored]) -> list[str]:
     """The user's tags that have a fact's name. Some trackers keep both in one place."""
     earlier = (key for stored in runs for key in stored.mark.account.get("own_tags", ()))
     return sorted({*earlier, *options.tags}.intersection(FACTS))
+
+
+def has_had(stored: Stored, tag: str) -> bool:
+    """Whether an export has this tag or once had it, or can no longer be given one."""
+    return bool(stored.frozen) or tag in stored.tags or tag in _given_before([stored])
 
 
 def _given_before(exports: list[Stored]) -> dict[str, str]:

@@ -48,7 +48,10 @@ def already_live(run: Run, lives: list[Live], notes: list[str]) -> Result | None
     whole = next(([live] for live in lives if _keep_up([live.trace], run)), lives)
     if not _keep_up([live.trace for live in whole], run):
         names = listing(list(dict.fromkeys(f"'{live.name}'" for live in lives)))
-        notes.append(f"what was logged live as {names} is only a part, so this goes beside it")
+        notes.append(
+            f"what was logged live as {names} is only a part, so this goes beside it; "
+            "delete the live run if you want only one"
+        )
         return None
     name, location, trace, _ = max(whole, key=lambda live: live.trace.points)
     parts = f", in {len(whole)} runs" if len(whole) > 1 else ""
@@ -99,6 +102,11 @@ class LiveRuns:
         self._has_listed = False
         self._lives: list[Live] = []
         self._matcher: Matcher[int] = Matcher()
+
+    @property
+    def any_there(self) -> bool:
+        """As far as the destination has been asked."""
+        return bool(self._unread or self._lives)
 
     def add(self, runs: list[LiveRun]) -> None:
         with self._mutex:

@@ -74,8 +74,8 @@ def name_metrics(
 
     assign(names.curves, _wanted_for_curves(trace, options, dialect))
     assign(names.finals, _wanted_for_finals(trace, options, dialect, space))
-    notes = [f"names that clashed got a suffix: {listing(clashes)}"] if clashes else []
-    return Named(names, notes, used)
+    notes = [f"names that clashed got a suffix: {listing(clashes)}; --rename gives others"]
+    return Named(names, notes if clashes else [], used)
 
 
 def exported_series(trace: Trace, names: Names) -> dict[str, Series]:

@@ -11,7 +11,8 @@ from logexport.exporting.catalog import Findings
 from logexport.exporting.labels import CHANGED, changed_params
 from logexport.exporting.match import Match
 from logexport.merging.relatives import standing
-from logexport.model import Run, own_name
+from logexport.model import Aside, Run, own_name, without_number
+from logexport.normalize.names import canonical
 from logexport.options import Options
 
 
@@ -20,8 +21,8 @@ def on_what_stays(run: Run, match: Match, options: Options, dialect: Dialect) ->
     earlier = match.stored
     if options.run_name not in (None, earlier.mark.run_name) and earlier.name != run.name:
         yield f"the run keeps its name '{earlier.name}'; --replace would change it"
-    elif own_name(run.name) not in earlier.name.partition("@")[0].split("/"):
-        yield f"the training of '{run.name}' is already there as '{earlier.name}'"
+    elif own_name(run.name) not in without_number(earlier.name).split("/"):
+        yield Aside(f"the training of '{run.name}' is already there as '{earlier.name}'")
     for key, value in changed_params(options, dialect, earlier).items():
         yield (
             f"the param '{key}' keeps its first value, {value}; the new one is the tag "
@@ -33,9 +34,10 @@ def on_what_stays(run: Run, match: Match, options: Options, dialect: Dialect) ->
 
 def on_a_source_behind(run: Run, match: Match) -> Iterator[str]:
     if match.abandons and match.verdict.resume:
-        yield f"the destination has this run as resumed after step {match.verdict.resume.step}"
+        step = match.verdict.resume.step
+        yield Aside(f"the destination has this run as resumed after step {step}")
     elif not match.is_abandoned and match.held.progress.last_step > run.trace.progress.last_step:
-        yield "the destination already goes further than this source"
+        yield Aside("the destination already goes further than this source")
 
 
 def on_exports(findings: Findings, chosen: Stored | None) -> Iterator[str]:
@@ -53,8 +55,22 @@ def on_exports(findings: Findings, chosen: Stored | None) -> Iterator[str]:
             yield standing(f"the export '{match.stored.name}'", match.verdict)
 
 
+def on_overlaying(dialect: Dialect) -> list[str]:
+    """For a destination that has live runs, if the Trainer's callback names metrics otherwise."""
+    native, own = dialect.native_name("loss"), canonical("loss")
+    if native == own:
+        return []
+    return [
+        f"the runs that were logged there live have '{native}' where these have '{own}'; "
+        "to overlay them, export with --naming native --replace"
+    ]
+
+
 def kept_beside(stored: Stored, refusal: ExportError) -> str:
-    return f"'{stored.name}' may be this training too. It stays as it is, since it {refusal}"
+    return (
+        f"'{stored.name}' may be this training too. It stays as it is, since it {refusal}; "
+        "delete it in the tracker if you want only one"
+    )
 
 
 def also_there(stored: Stored) -> str:

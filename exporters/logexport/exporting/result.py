@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import Any, Literal, NamedTuple
 
 from logexport import markup
 from logexport.explanation import Explanation
+from logexport.model import without_asides
 from logexport.redact import printable
 
 Status = Literal["created", "extended", "unchanged", "replaced", "removed", "planned", "failed"]
@@ -37,7 +39,7 @@ class Result(NamedTuple):
             name=printable(self.name),
             source=printable(self.source),
             location=printable(self.location) if self.location else None,
-            notes=list(map(printable, self.notes)),
+            notes=list(map(printable, without_asides(self.notes))),
             error=self.error and printable(self.error),
         )
 
@@ -50,6 +52,7 @@ class Result(NamedTuple):
 class Report(NamedTuple):
     runs: list[Result]
     notes: list[str]  # about the export as a whole, such as a pattern that matched nothing
+    headline: Sequence[str] = ()  # the names of the curves that tell most about these runs
 
     @property
     def ok(self) -> bool:

@@ -10,7 +10,7 @@ from typing import NamedTuple
 from logexport.backends.dialect import Dialect, Names
 from logexport.backends.mark import Mark
 from logexport.backends.protocol import Stored, Update
-from logexport.exporting import account, timing
+from logexport.exporting import account, overview, timing
 from logexport.exporting.account import Provenance
 from logexport.exporting.labels import Labels, given_so_far, missing_labels, tags_named_as_facts
 from logexport.exporting.match import Match
@@ -20,6 +20,7 @@ from logexport.merging.assemble import facts_of
 from logexport.merging.fields import shown_folder
 from logexport.model import NO_POINTS, Run, Trace
 from logexport.normalize.clock import Clock
+from logexport.normalize.headline import headline_of
 from logexport.normalize.keys import LAST_LOSS
 from logexport.normalize.rounding import alike
 from logexport.options import Options
@@ -230,6 +231,7 @@ class Planner(NamedTuple):
         facts |= {"logexport.clock": mark.clock, "logexport.training": mark.training}
         facts |= {"logexport.source": shown_folder(self.run)} if self.run.folder else {}
         series = exported_series(self.whole, self.names)
+        headline = headline_of(self.whole, self.run.params)
         return Update(
             name=name,
             mark=mark,
@@ -242,4 +244,6 @@ class Planner(NamedTuple):
             tags={},
             facts=facts | {"logexport.steps": self.whole.progress.steps},
             latest={name: (steps[-1], values[-1]) for name, (steps, values) in series.items()},
+            headline=overview.summary_of(self.whole, headline, self.names),
+            charts=overview.charts_of(headline, self.names),
         )

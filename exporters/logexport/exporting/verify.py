@@ -85,9 +85,12 @@ def clamping_notes(all_curves: list[Curves], dialect: Dialect) -> list[str]:
         for name, values in curves.columns.items()
         if _has_extremes(values) and not all(map(_is_close, values, dialect.stored_values(values)))
     ]
-    return (
-        [f"values beyond the tracker's range were clamped: {listing(clamped)}"] if clamped else []
-    )
+    if not clamped:
+        return []
+    return [
+        f"values beyond the tracker's range were clamped: {listing(clamped)}; "
+        "the true ones are only in the log, so keep it"
+    ]
 
 
 def _has_extremes(values: array[float]) -> bool:

@@ -77,7 +77,7 @@ class Watch:
         if not self._memory.running:
             self._written.clear()
         vanished = [printable(f"{folder} has vanished") for folder in changes.vanished]
-        return Report(told, self._unsaid("notes", report.notes) + vanished)
+        return report._replace(runs=told, notes=self._unsaid("notes", report.notes) + vanished)
 
     def stop(self) -> None:
         """Ends the iteration. It may be called from another thread."""

@@ -52,7 +52,10 @@ def in_order_of_titles(
     usual_change = shortest / (len(rows) - 1)
     unsure = [at for at, own in lengths.items() if own - shortest <= usual_change / 2]
     first, last = min(unsure), max(unsure)
-    note = f"{last - first} row(s) around a resume left out, whose columns cannot be told apart"
+    note = (
+        f"{last - first} row(s) around a resume left out, whose columns cannot be told apart; "
+        "the run's state or event files would have them"
+    )
     return rows[:first] + moved[last:], [note] * (last > first)
 
 

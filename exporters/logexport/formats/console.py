@@ -34,7 +34,10 @@ _RECORD = (
 )
 # A script or a page that quotes a line indents it, or comments it out.
 _QUOTED = rb"(?:^|[\r\n])(?:[ \t]+|[ \t]*(?:#|>|//|\.\.\.)[^\r\n]*|[^\r\n]*[=(\[\"`])$"
-_CHANGED = "the printed arguments are left out, since the training shows other ones"
+_CHANGED = (
+    "the printed arguments are left out, since the training shows other ones; "
+    "give the true ones with --param"
+)
 _PREAMBLE = limits.MIB  # downloads and warnings can come first
 
 

@@ -33,7 +33,7 @@ from logexport.sources.layout import ARGUMENTS, MODEL
 
 _NO_MARKS = "this event file has neither the arguments nor the losses of a Trainer"
 _MARKS = (ARGUMENTS_TAG.encode(), b"train/epoch", b"eval/samples_per_second")
-_DAMAGED = "the event file is damaged; what comes before the damage is kept"
+_DAMAGED = "the event file is damaged; what comes before is kept. If it is a copy, copy it again"
 _TEXTS = {ARGUMENTS_TAG: ARGUMENTS, MODEL_TAG: MODEL}
 
 

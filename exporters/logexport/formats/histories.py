@@ -8,7 +8,7 @@ from typing import Any
 
 from logexport.errors import NoRunError
 from logexport.formats import llama_factory, swift
-from logexport.model import NO_STEP, FirstRecord, Identity, Settings, Trace, unprefixed
+from logexport.model import NO_STEP, Aside, FirstRecord, Identity, Settings, Trace, unprefixed
 from logexport.normalize.echoes import without_echoes
 from logexport.normalize.keys import ELAPSED, PLANNED, STEP
 from logexport.normalize.names import canonical
@@ -132,14 +132,15 @@ def _restore_keys(columns: dict[str, Column]) -> dict[str, str]:
 
 
 def _name_progress_columns(table: Table) -> list[str]:
-    columns, notes = table.columns, []
+    columns = table.columns
+    notes: list[str] = []
     fields = [field for field in STEP_FIELDS if field in columns]
     if not fields:
         raise NoRunError("no record has a step, so this is not a Trainer's log_history")
     field = "step" if "step" in columns else max(fields, key=lambda f: len(columns[f].rows))
     if "episode" in columns and not any(columns[field].values):
         field = "episode"
-        notes.append("every record has step 0, so 'episode' is used as the step")
+        notes.append(Aside("every record has step 0, so 'episode' is used as the step"))
     columns[STEP] = columns[field] if field in PROGRESS_FIELDS else columns.pop(field)
     for field, column in (("total_steps", PLANNED), ("elapsed_time", ELAPSED)):
         if field in columns:

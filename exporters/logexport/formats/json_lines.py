@@ -28,7 +28,7 @@ from logexport.formats.json_text import (
     parse_json,
 )
 from logexport.formats.state import history_of, history_start
-from logexport.model import Trace
+from logexport.model import Aside, Trace
 from logexport.normalize.table import Table
 
 KIND = "lines"
@@ -125,7 +125,7 @@ class _Lines:
             self.ends_whole = not half_written and (not lines or lines[-1].endswith(b"\n"))
             yield records
         if half_written:
-            self.notes.append("the last line is only half written, and was left out")
+            self.notes.append(Aside("the last line is only half written, and was left out"))
 
 
 def _among_text(line: bytes, fault: str) -> list[Any]:

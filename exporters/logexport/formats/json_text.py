@@ -14,10 +14,11 @@ import jiter
 from logexport import limits
 from logexport.errors import SourceError
 from logexport.formats.content import BLOCK
+from logexport.model import Aside
 from logexport.normalize.table import Grid
 
 _OPENING = r'\{[\s|]*"|\[[\s|]*\{'
-IGNORED_TEXT = "text or table marks around the JSON were ignored"
+IGNORED_TEXT = Aside("text or table marks around the JSON were ignored")
 
 
 class JsonSyntaxError(SourceError):

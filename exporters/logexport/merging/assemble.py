@@ -4,17 +4,29 @@ from __future__ import annotations
 
 import math
 import time
+from collections import defaultdict
 from collections.abc import Mapping
 from typing import Any
 
 from logexport import limits
 from logexport.merging.resumes import given_arguments
 from logexport.merging.subject import subject_of
-from logexport.model import FACTS, NO_POINTS, Param, Run, Settings, Trace, listing
+from logexport.model import (
+    FACTS,
+    NO_POINTS,
+    PEAK_RATE,
+    Aside,
+    Param,
+    Run,
+    Settings,
+    Trace,
+    listing,
+    numbered_name,
+)
+from logexport.normalize.headline import headline_of, stated_choice
 from logexport.normalize.params import cut_long_values, flatten_params, scrub
-from logexport.redact import printable
+from logexport.redact import REDACTED, printable
 from logexport.sources import layout
-from logexport.sources.places import EVENTS
 
 _HEADER_PARAMS = (
     *("max_steps", "num_train_epochs", "train_batch_size", "logging_steps", "eval_steps"),
@@ -26,28 +38,31 @@ _MACHINE_STATE = ("distributed_state", "deepspeed_plugin", "hf_deepspeed_config"
 
 def named(traces: list[Trace], source: str) -> list[Trace]:
     """The runs of one group, each with a name of its own in its first origin."""
-    taken: dict[str, int] = {}  # each name, with how often it was wanted
-    renamed = []
-    for trace, suffix in zip(traces, _suffixes(traces), strict=True):
-        origin = trace.origins[0]
-        name = origin.name if origin.name not in taken else f"{origin.name}@{suffix}"
-        while name in taken:
-            taken[name] += 1
-            name = f"{name}-{taken[name]}"
-        taken[name] = 1
-        origin = origin._replace(name=name, source=source if len(traces) == 1 else origin.source)
-        renamed.append(trace._replace(origins=(origin,)))
+    namesakes: dict[str, list[int]] = defaultdict(list)
+    for at, trace in enumerate(traces):
+        namesakes[trace.origins[0].name].append(at)
+    renamed = list(traces)
+    for name, own in namesakes.items():
+        # The first keeps the plain name. The others are numbered by when they began.
+        in_turn = sorted(own, key=lambda at: _beginning(traces[at]))
+        for number, at in enumerate(in_turn, 1):
+            origin = (
+                traces[at]
+                .origins[0]
+                ._replace(
+                    name=name if at == own[0] else numbered_name(name, number),
+                    source=source if len(traces) == 1 else traces[at].origins[0].source,
+                    has_namesakes=len(own) > 1,
+                )
+            )
+            renamed[at] = traces[at]._replace(origins=(origin,))
     return renamed
 
 
-def _suffixes(traces: list[Trace]) -> list[str]:
-    """A run that only event files hold is numbered by when it began, among the group's runs."""
-    in_turn = sorted(range(len(traces)), key=lambda at: traces[at].began)
-    numbers = {at: number for number, at in enumerate(in_turn, 1)}
-    return [
-        f"run-{numbers[at]}" if trace.origins[0].rank[:1] == (EVENTS,) else trace.origins[0].suffix
-        for at, trace in enumerate(traces)
-    ]
+def _beginning(trace: Trace) -> tuple[float, tuple[float, ...]]:
+    """The attempts in one printed log have the file's date, and their place in it."""
+    is_attempt = trace.is_printed and trace.identity.launches
+    return trace.timing.modified or 0.0 if is_attempt else trace.began, trace.origins[0].rank
 
 
 def assemble(trace: Trace) -> Run:
@@ -57,13 +72,18 @@ def assemble(trace: Trace) -> Run:
     # Scrubbed together, since one file's secret can stand in another's text.
     kept, settings = scrub([kept, {name: dict(given) for name, given in trace.settings.items()}])
     params = _params(kept, settings)
+    if "learning_rate" not in params:
+        params |= _peak_rate(trace)
     facts = flatten_params({key: kept[key] for key in FACTS if key in kept})
     if cut := cut_long_values(params) + cut_long_values(facts):
-        trace = trace.noting(f"cut to {limits.PARAM_CHARACTERS:,} characters: {listing(cut)}")
+        trace = trace.noting(
+            Aside(f"cut to {limits.PARAM_CHARACTERS:,} characters: {listing(cut)}")
+        )
     timing = trace.timing._replace(modified=trace.timing.modified or time.time())
     origin = trace.origins[0]
     trace = trace._replace(header=facts, settings={}, timing=timing)
-    return Run(printable(origin.name) or "run", origin.source, trace, params)
+    name = printable(origin.name) or "run"
+    return Run(name, origin.source, trace, params, given_name=_given_name(params))
 
 
 def facts_of(trace: Trace) -> dict[str, Param]:
@@ -89,14 +109,35 @@ def _flat(merged: dict[str, Any], subject: Mapping[str, str]) -> dict[str, Param
 
 def _with_best_step(trace: Trace) -> Settings:
     """The header, with the evaluation that the Trainer took for the best where no state says."""
-    given = given_arguments(trace)
-    metric = given.get("metric_for_best_model")
-    if "best_metric" in trace.header or not isinstance(metric, str):
-        return trace.header
-    steps, values = trace.curves.get(f"eval_{metric.removeprefix('eval_')}", NO_POINTS)
-    is_greater_better = given.get("greater_is_better")
-    if is_greater_better is None:
-        is_greater_better = not metric.endswith("loss")
+    header = trace.header
+    if header.get("best_global_step") or header.get("best_model_checkpoint"):
+        return header
+    chosen = stated_choice(given_arguments(trace)) or headline_of(trace, {}).chosen
+    if chosen is None or chosen.greater_is_better is None:
+        return header
+    steps, values = trace.curves.get(chosen.key, NO_POINTS)
     scored = [at for at, step in enumerate(steps) if step and math.isfinite(values[at])]
-    best = (max if is_greater_better else min)(scored, key=values.__getitem__, default=None)
-    return trace.header if best is None else {**trace.header, "best_global_step": steps[best]}
+    best = (max if chosen.greater_is_better else min)(scored, key=values.__getitem__, default=None)
+    return header if best is None else {**header, "best_global_step": steps[best]}
+
+
+def _peak_rate(trace: Trace) -> dict[str, Param]:
+    """The greatest logged learning rate. A param cannot change, so warm-up must be over."""
+    if trace.progress.lacks_start:
+        return {}
+    key = "learning_rate" if "learning_rate" in trace.curves else "lr"
+    rates = trace.curves.get(key, NO_POINTS).values
+    peak = max(rates, default=0.0)
+    if not 0 < peak < math.inf or not (trace.is_finished or peak in rates[:-1]):
+        return {}
+    return {PEAK_RATE: float(f"{peak:.3g}")}
+
+
+def _given_name(params: Mapping[str, Param]) -> str:
+    """The `run_name`, unless it is only the output folder, as the Trainer long made it."""
+    name, folder = params.get("run_name"), str(params.get("output_dir") or "")
+    if not isinstance(name, str) or REDACTED in name or name.startswith((".", "/", "~")):
+        return ""
+    folder = folder.replace("\\", "/").rstrip("/")
+    is_folder = f"/{folder}".endswith("/" + name.replace("\\", "/").rstrip("/"))
+    return "" if is_folder else printable(name).strip()

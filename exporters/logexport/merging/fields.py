@@ -2,13 +2,17 @@
 
 from __future__ import annotations
 
+import math
 import os
 import re
 from collections.abc import Callable, Mapping
+from functools import cached_property
+from typing import cast
 
 from logexport.matching.points import position
 from logexport.merging.activity import status_of
 from logexport.model import Param, Run, Trace
+from logexport.normalize.headline import Metric, headline_of, summed_up
 from logexport.normalize.keys import BEST, LAST_LOSS, is_evaluation, is_measured
 from logexport.normalize.names import canonical
 from logexport.normalize.params import flatten_params, scrub
@@ -58,41 +62,75 @@ class Fields:
     def __init__(self, run: Run, given_params: Mapping[str, Param]) -> None:
         self._run, self._trace = run, with_best(run.trace)
         self.params = run.params | flatten_params(scrub(given_params))
-
-    def __call__(self, name: str) -> Param:
-        run, trace = self._run, self._trace
-        own: dict[str, Callable[[], Param]] = {
+        self.headline = headline_of(self._trace, self.params)
+        self._own: dict[str, Callable[[], Param]] = {
             "name": lambda: run.name,
             "parent": lambda: dict(enumerate(parents_of(run.folder)))[0],
             "source": lambda: shown_folder(run),
             "training": lambda: status_of(run),
-            "steps": lambda: trace.progress.last_step,
-            "points": lambda: trace.points,
-            "loss": lambda: self._metric("loss" if "loss" in trace.curves else LAST_LOSS),
-            "eval": lambda: self._metric(self.evaluation),
+            "steps": lambda: run.trace.progress.last_step,
+            "points": lambda: run.trace.points,
+            "eval_metric": self._evaluated_key,
         }
-        if name in own:
-            return own[name]()
+
+    def __call__(self, name: str) -> Param:
+        trace = self._trace
+        if name in self._own:
+            return self._own[name]()
+        if summed := self._summed.get(name):
+            return summed_up(trace, summed.key)
         if name in self.params:
             return self.params[name]
-        return trace.header[name] if name in trace.header else self._metric(name)
+        if name in trace.header:
+            return cast("Param", trace.header[name])
+        if key := self._curve_keys.get(name):
+            return trace.curves[key].values[-1]
+        return trace.finals[name.removeprefix("final/")]
+
+    def metric(self, name: str) -> Metric | None:
+        """The metric that a field stands for, unless it is a setting or a fact."""
+        if name in self._summed:
+            return self._summed[name]
+        if name == "best_metric":
+            return self.headline.chosen
+        if name in self._own or name in self.params or name in self._trace.header:
+            return None
+        key = self._curve_keys.get(name, name.removeprefix("final/").removeprefix(BEST))
+        return self.headline.of_key(key)
+
+    def names(self) -> list[str]:
+        """The fields that the run has, each under its usual name."""
+        trace = self._trace
+        curves = (canonical(trace.aliases.get(key, key)) for key in trace.curves)
+        finals = (key if key.startswith(BEST) else f"final/{key}" for key in trace.finals)
+        return [*self._own, *self._summed, *curves, *finals, *self.params, *trace.header]
 
     @property
-    def evaluation(self) -> str:
-        """The key that runs are compared by: at the best checkpoint, if one was chosen."""
-        trace = self._trace
-        keys = [k for k in (*trace.curves, *trace.finals) if is_evaluation(k) and is_measured(k)]
-        chosen = f"eval_{str(self.params.get('metric_for_best_model')).removeprefix('eval_')}"
-        ranked = sorted(keys, key=lambda key: (key != chosen, not key.endswith("loss")))
-        if not ranked:
-            raise KeyError("eval")
-        return BEST + ranked[0] if BEST + ranked[0] in trace.finals else ranked[0]
+    def planned_steps(self) -> int | None:
+        planned = self._trace.progress.planned_steps
+        return int(planned) if planned and math.isfinite(planned) else None
 
-    def _metric(self, name: str) -> float:
-        """Its last value. Of a schedule, such as `learning_rate`, the bare name is the setting."""
-        trace = self._trace
-        for key, series in trace.curves.items():
-            named_as = (canonical(key), canonical(trace.aliases.get(key, key)))
-            if name in named_as or (name == key and is_measured(key)):
-                return series.values[-1]
-        return trace.finals[name.removeprefix("final/")]
+    @cached_property
+    def _summed(self) -> dict[str, Metric]:
+        """The fields that are one of the headline's metrics, summed up."""
+        headline = self.headline
+        found = {t.field: headline.of_field(t.field) for t in headline.kind.topics if t.field}
+        loss = next((key for key in ("loss", LAST_LOSS) if key in self._trace.curves), None)
+        found |= {
+            "headline": next(iter(headline.metrics), None),
+            "eval": headline.evaluation,
+            "loss": Metric(loss, greater_is_better=False) if loss else None,
+        }
+        return {name: metric for name, metric in found.items() if metric}
+
+    @cached_property
+    def _curve_keys(self) -> dict[str, str]:
+        """By a curve's name. The bare key of a schedule, such as `learning_rate`, is a param."""
+        keys = {key: key for key in self._trace.curves if is_measured(key)}
+        for key in reversed(self._trace.curves):
+            keys[canonical(key)] = keys[canonical(self._trace.aliases.get(key, key))] = key
+        return keys
+
+    def _evaluated_key(self) -> str:
+        key = self._summed["eval"].key
+        return BEST + key if BEST + key in self._trace.finals else key

@@ -93,8 +93,6 @@ def placed(traces: list[Trace], origin: Origin) -> list[Trace]:
 
 def _numbered(trace: Trace, origin: Origin, number: int, is_attempt: bool) -> Trace:
     own = origin._replace(rank=(*origin.rank, number))
-    if number > 1:
-        own = own._replace(suffix=f"run-{number}")
     if trace.own_name:
         own = own._replace(name=f"{origin.name}/{trace.own_name}")
     launches = {(origin.source, number)} if is_attempt else set()
@@ -196,7 +194,7 @@ class _Reading:
         if is_printed and self._group.place:  # it is no copy of a state, with files of its own
             log = log._replace(rank=(PRINTED, 0), places=(*log.places, self._group.place))
         has_own_folder = not (log.is_in_root or is_printed or layout.is_events(log.file.name))
-        origin = Origin(log.rank, log.name, log.suffix, log.file.label, log.is_in_root)
+        origin = Origin(log.rank, log.name, log.file.label, log.is_in_root)
         described = []
         for trace in placed(traces, origin):
             is_watched = log.file.memo is not None

@@ -78,7 +78,8 @@ class Memory:
 
 
 def key_of(run: Run) -> RunKey:
-    return run.folder, run.name
+    """By the name in its folder. The one that it is shown under can depend on other runs."""
+    return run.folder, run.trace.origins[0].name
 
 
 def fingerprint(run: Run) -> int:

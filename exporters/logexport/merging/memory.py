@@ -42,7 +42,7 @@ def read_in_memory(source: Any, intervals: Intervals) -> Outcome:
     traces = [
         arguments.with_arguments(_in_folder(trace, folder))
         for name, log in logs.items()
-        for trace in reversed(placed(log, Origin((), name, "", label)))
+        for trace in reversed(placed(log, Origin((), name, label)))
     ]
     return Outcome(named(traces, label))
 

@@ -95,6 +95,7 @@ class _Joining:
             return [first]  # they are copies of one run
         names = listing([runs[at].origins[0].source for at in best])
         note = f"{trace.origins[0].source} fits several runs equally ({names}), and joins none"
+        note += "; move it into its own run's output folder"
         if not trace.is_supplement:
             runs[first] = runs[first].noting(note)
         return []

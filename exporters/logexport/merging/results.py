@@ -6,7 +6,7 @@ from logexport.formats.histories import PROGRESS_FIELDS
 from logexport.matching.launches import COPYING_SECONDS
 from logexport.matching.matcher import judge
 from logexport.merging.resumes import without_idle_summary
-from logexport.model import Identity, Progress, Settings, Trace, listing
+from logexport.model import Aside, Identity, Progress, Settings, Trace, listing
 from logexport.normalize.keys import STAMPS
 from logexport.normalize.rounding import alike
 from logexport.normalize.values import flatten, to_number
@@ -26,7 +26,10 @@ def with_results(run: Trace, results: Settings, file: File | None, is_only_run: 
     verdict = judge(run, account)
     is_likely = verdict.joins and is_only_run and _is_later(run, results, file)
     if not (verdict.evidence.same_timings or is_likely):
-        return run.noting(f"{RESULTS} was left out, since it may be another run's")
+        return run.noting(
+            f"{RESULTS} was left out, since it may be another run's; "
+            "if it is this one's, export the run from a folder that has no other"
+        )
     reasons = (*run.reasons, f"{RESULTS} gave it final values, since {verdict.reason}")
     run = run.noting(*_notes(run, results))._replace(reasons=reasons)
     return run._replace(finals=run.finals | account.finals | _kept_finals(run, account.finals))
@@ -52,11 +55,13 @@ def _values(results: Settings) -> dict[str, object]:
 
 
 def _notes(run: Trace, results: Settings) -> list[str]:
-    notes = []
+    notes: list[str] = []
     if unusable := sorted(k for k, value in _values(results).items() if to_number(value) is None):
-        notes.append(f"values in {RESULTS} that are not numbers left out: {listing(unusable)}")
+        notes.append(
+            Aside(f"values in {RESULTS} that are not numbers left out: {listing(unusable)}")
+        )
     if run.progress.training == "unfinished" or run.progress.has_final_model:
-        notes.append(f"the final values of {RESULTS} are from after this log's last step")
+        notes.append(Aside(f"the final values of {RESULTS} are from after this log's last step"))
     return notes
 
 

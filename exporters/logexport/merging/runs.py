@@ -18,6 +18,7 @@ from logexport.matching.matcher import Matcher
 from logexport.matching.verdict import Verdict
 from logexport.merging.assemble import assemble, named
 from logexport.merging.folder import Outcome, read_group
+from logexport.merging.given_names import GivenNames, depends_on_others
 from logexport.merging.memory import output_folder, read_in_memory
 from logexport.merging.merge import merge
 from logexport.merging.relatives import Relations, Relatives
@@ -73,9 +74,11 @@ class Loader:
         self._held_points = 0
         self._matcher: Matcher[int] = Matcher()  # of the held runs
         self._relatives = Relatives(options.explain)
+        self._given_names = GivenNames()
         self._passed_over: list[Failure] = []
         self.expected_runs = len(self._items)
         self.used_patterns = self._selection.used_patterns
+        self.known_fields = self._selection.known_fields
 
     @property
     def notes(self) -> list[str]:
@@ -83,24 +86,51 @@ class Loader:
         return [printable(f"no run in {passed.error}") for passed in self._passed_over]
 
     def __iter__(self) -> Iterator[Entry]:
-        for entry in self._entries():
+        for entry in self._named_runs_last(self._entries()):
             if wanted := self._selected(entry):
                 yield wanted
             else:
                 self.expected_runs -= 1
+
+    def _named_runs_last(self, entries: Iterator[Entry]) -> Iterator[Entry]:
+        """A run that its user named waits until it is known whether others have that name."""
+        waiting: list[Entry] = []
+        points = 0
+        for entry in entries:
+            run = entry.run
+            if isinstance(run, Failure) or not depends_on_others(run):
+                yield entry
+                continue
+            self._given_names.add(self._prefixes.get(entry.position[0], "") + run.name, run)
+            points += run.trace.points
+            if entry.read_again and points > POINTS_HELD_BACK:
+                entry = entry._replace(run=Failure(run.name, run.source, changed(run.source)))
+            waiting.append(entry)
+        while waiting:
+            entry = waiting.pop(0)
+            if isinstance(entry.run, Failure) and entry.read_again:
+                entry = entry._replace(run=entry.read_again() or entry.run)
+            yield entry
 
     def _selected(self, entry: Entry) -> Entry | None:
         selection, read = self._selection, entry.run
         if isinstance(read, Failure):
             failed = read._replace(name=selection.shown_name(read.name))
             return None if selection.skips(failed.name, read.name) else entry._replace(run=failed)
-        run = self._named(read, entry.position[0])
+        number = entry.position[0]
+        run = self._named(read, number)
+        if entry.read_again:
+            entry = entry._replace(read_again=partial(self._named_again, entry.read_again, number))
         if selection.skips(run.name, read.name) or not (
             selection.admits(run) or self._is_followed(run)
         ):
             return None
         run, options = selection.tagged(run, entry.options)
         return entry._replace(run=run, options=options)
+
+    def _named_again(self, read_again: Callable[[], Run | None], number: int) -> Run | None:
+        run = read_again()
+        return run and self._named(run, number)
 
     def _is_wanted(self, item: object) -> bool:
         """For a watch, which reads only what has changed."""
@@ -116,8 +146,10 @@ class Loader:
             return run
         if path := item.path if isinstance(item, Group) else output_folder(item):
             run = run._replace(folder=path)
-        run = self._selection.named(run, self._prefixes.get(number, ""))
-        identity = run.trace.identity._replace(run_names=run_names(run.name))
+        prefix = self._prefixes.get(number, "")
+        by_folder = self._selection.shown_name(prefix + run.name)  # as format 1 named it
+        run = self._selection.named(self._given_names.applied(run), prefix)
+        identity = run.trace.identity._replace(run_names=run_names(run.name, by_folder))
         return run._replace(trace=run.trace._replace(identity=identity))
 
     def _entries(self) -> Iterator[Entry]:
@@ -200,8 +232,13 @@ class Loader:
         number, _ = origin.position
         for trace in _read_item(self._items[number], self._intervals).runs:
             if trace.origins[0].name == origin.name:
-                return self._named(relations.given_to(assemble(trace)), number)
+                return relations.given_to(assemble(trace))
         return None
+
+
+def changed(source: str) -> str:
+    """The error for a run that is no longer there when it is read again."""
+    return f"{source} changed during the export; export again"
 
 
 def _is_outside(item: object) -> bool:

@@ -9,10 +9,13 @@ from functools import cache
 
 from logexport.conditions import Lookup, fields_in, fill
 from logexport.merging.fields import MOST_PARENTS, Fields, parents_of
-from logexport.model import Param, Run, own_name, short_digest
+from logexport.model import Param, Run, own_name, short_digest, without_number
 from logexport.options import Options, matching
 from logexport.redact import printable
 from logexport.sources.places import Group
+
+_NUMBERED = r"(?i)(?<![a-z])(?:fold|trial)[-_ ]?\d+"
+_LONGEST_GROUP = 128  # W&B's limit
 
 
 def distinct_prefixes(groups: Mapping[int, Group]) -> dict[int, str]:
@@ -37,6 +40,7 @@ class Selection:
         self._is_template = bool(fields_in(options.run_name or ""))
         self.is_alone = False  # the sources have one run, so --run-name is no prefix
         self.used_patterns: set[str] = set()  # and fields that some run has
+        self.known_fields: set[str] = set()  # of the runs that lacked one
 
     def shown_name(self, name: str) -> str:
         if not (given := self._options.run_name) or self._is_template:
@@ -57,18 +61,19 @@ class Selection:
 
     def named(self, run: Run, prefix: str) -> Run:
         """`prefix` tells the run from others of this export. More of its parents may follow."""
-        name, given = prefix + run.name, self._options.run_name
+        by_folder, given = prefix + run.name, self._options.run_name
+        name = run.given_name or by_folder
+        run = run._replace(given_name="", group=_group_of(run, by_folder))
         if not given:
-            above = parents_of(run.folder, name)
-            others = ["/".join([*above[:depth][::-1], name]) for depth in (1, 2)[: len(above)]]
-            return _known_as(run, name)._replace(name=name, other_names=tuple(others))
+            above = parents_of(run.folder, by_folder)
+            others = ["/".join([*above[:depth][::-1], by_folder]) for depth in (0, 1, 2)]
+            other_names = tuple(other for other in dict.fromkeys(others) if other != name)
+            return _known_as(run, by_folder)._replace(name=name, other_names=other_names)
         if not self._is_template:
-            shown = self.shown_name(name)
             # A source that is no file has no own name but the one that it is given.
-            return _known_as(run, shown if run.trace.identity.places else given)._replace(
-                name=shown
-            )
-        run = _known_as(run, name)._replace(name=name)
+            own = self.shown_name(by_folder) if run.trace.identity.places else given
+            return _known_as(run, own)._replace(name=self.shown_name(name))
+        run = _known_as(run, by_folder)._replace(name=name)
         filled, run = self._filled(given, run)
         if filled := re.sub(r"^(?:\.{0,2}/)+|/+$", "", filled or "").strip():
             run = run._replace(name=printable(filled), other_names=(printable(f"{filled}/{name}"),))
@@ -89,18 +94,36 @@ class Selection:
         try:
             return fill(template, self._lookup(run)), run
         except KeyError:
-            note = f"'{template}' was not used, since this run has no value for it"
+            note = f"'{template}' was not used, since this run has no value for it; check the field"
             return None, run._replace(trace=run.trace.noting(note))
 
     def _lookup(self, run: Run) -> Lookup:
         fields = cache(lambda: Fields(run, self._options.params))  # most exports ask for none
 
         def lookup(name: str) -> Param:
-            value = fields()(name)
+            try:
+                value = fields()(name)
+            except KeyError:
+                self.known_fields.update(fields().names())
+                raise
             self.used_patterns.add(name)
             return value
 
         return lookup
+
+
+def _group_of(run: Run, name: str) -> str:
+    """The runs of one folder or file are a group, and so are trials and folds in a folder each."""
+    if run.trace.origins and run.trace.origins[0].has_namesakes:
+        return without_number(name)[-_LONGEST_GROUP:]
+    is_trial = any(key.startswith("trial_params") for key in run.params)
+    is_numbered = re.search(_NUMBERED, own_name(name))
+    if not (is_trial or is_numbered):
+        return ""
+    above, _, own = name.rpartition("/")
+    parent = above or "".join(parents_of(run.folder)[:1])
+    script = "" if is_trial else re.sub(_NUMBERED, "", own).strip("-_. ")
+    return "/".join(filter(None, (parent, script)))[-_LONGEST_GROUP:]
 
 
 def _known_as(run: Run, name: str) -> Run:

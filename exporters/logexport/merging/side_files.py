@@ -52,7 +52,8 @@ def with_bare_card(runs: list[Trace], card: Trace) -> list[Trace]:
         return [*runs[:at], _with_card(run, aligned(card, run)), *runs[at + 1 :]]
     if not card.finals:
         return runs
-    note = f"the results in {source} were left out: it is unknown whose they are"
+    note = f"the results in {source} were left out: it is unknown whose they are; "
+    note += "keep the card only beside its own run"
     return [runs[0].noting(note), *runs[1:]]
 
 
@@ -167,7 +168,8 @@ def _with_final_model(run: Trace, files: Mapping[str, File]) -> Trace:
         return run
     return run._replace(progress=run.progress._replace(has_final_model=True)).noting(
         f"the folder has a final model, but only the log up to step {run.progress.last_step} "
-        "survives, so it is unknown whether training finished"
+        "survives, so it is unknown whether training finished; add its console log or event "
+        "files, if you have them"
     )
 
 

@@ -10,7 +10,7 @@ from itertools import islice
 from operator import lt
 
 from logexport.errors import NoMetricsError
-from logexport.model import INTERIM, FirstRecord, Progress, Series, Timing, Trace, listing
+from logexport.model import INTERIM, Aside, FirstRecord, Progress, Series, Timing, Trace, listing
 from logexport.normalize.aliases import find_aliases
 from logexport.normalize.clock import read_clock
 from logexport.normalize.datasets import qualify
@@ -36,7 +36,7 @@ def normalize(
     metrics = {key: column for key, column in columns.items() if not key.startswith("\0")}
     aliases = find_aliases(metrics, named_as)
     if table.unusable:
-        notes.append(f"values that are not numbers left out: {listing(table.unusable)}")
+        notes.append(Aside(f"values that are not numbers left out: {listing(table.unusable)}"))
     traces = [
         trace._replace(named_as=named_as, aliases=aliases, notes=(*notes, *trace.notes))
         for branch in split_branches(columns, steps, is_appended, is_saved)
@@ -90,9 +90,9 @@ def _trace(
 
 
 def _went_back(branch: Branch) -> str:
-    return (
+    return Aside(
         f"training went back to step {branch.resumes[0] + 1}; the later branch is kept "
-        f"in place of {branch.abandoned:,} abandoned record(s)"
+        f"in place of the abandoned records ({branch.abandoned:,})"
     )
 
 

@@ -84,7 +84,7 @@ def _explore(
     try:
         if source == STANDARD_INPUT:
             file = read_once("stdin", "standard input", lambda: sys.stdin.buffer)
-            log = Log(file, source, {}, file.name, "", (ROOT_STATE, 0), (), (), is_named=True)
+            log = Log(file, source, {}, file.name, (ROOT_STATE, 0), (), (), is_named=True)
             return [(source, Group(file.name, source, [log]))]
         system, path = _open_file_system(source, local)
         tree = Tree(system, system.label(path))

@@ -23,7 +23,6 @@ class Log(NamedTuple):
     identity: str
     beside: dict[str, File]
     name: str  # of a run that it leads
-    suffix: str  # for that name, if it is taken
     rank: tuple[int, int]
     places: tuple[str, ...]
     own_names: tuple[str, ...]
@@ -108,7 +107,6 @@ class Tree:
             identity=os.path.join(self.identity(folder), file.name),
             beside=self._listing(folder).files,
             name=self.name(output),
-            suffix=checkpoint or file.name,
             rank=(_rank_in_root(file.name), 0),
             places=(self.identity(output),),
             own_names=(self._system.split(output)[1],),

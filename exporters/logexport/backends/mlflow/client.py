@@ -75,6 +75,9 @@ class ClientStore:
         new = partial(self._client.create_experiment, experiment.name, tags=EXPERIMENT_TAGS)
         return self._ask(lambda: look_up() or new())
 
+    def tag_experiment(self, experiment_id: str, key: str, value: str) -> None:
+        self._ask(partial(self._client.set_experiment_tag, experiment_id, key, value))
+
     def search(self, experiment_id: str, key: str | None) -> list[RunRow]:
         if key and self._unfiltered is not None:
             ids = [run_id for run_id, (own, _) in self._unfiltered.copy().items() if own == key]

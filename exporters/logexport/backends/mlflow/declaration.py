@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+from collections.abc import Sequence
 from contextlib import closing, suppress
 
 import click
@@ -12,6 +13,7 @@ from logexport.backends.mlflow import hosts
 from logexport.backends.mlflow.dialect import DIALECT
 from logexport.backends.mlflow.exporter import MlflowExporter
 from logexport.backends.mlflow.store import Experiment
+from logexport.backends.mlflow.view import SharedView
 from logexport.backends.protocol import Backend, Exporter
 from logexport.backends.registry import require_extra
 from logexport.errors import ExportError, OptionError
@@ -45,18 +47,23 @@ def _exporter(tracking_uri: str | None, experiment: str | None) -> MlflowExporte
     return MlflowExporter(uri, Experiment(name or "Default", number or None))
 
 
-def _how_to_open(tracking_uri: str | None = None, experiment: str | None = None) -> str | None:
-    uri, overview = hosts.tracking_uri(tracking_uri), None
+def _how_to_open(
+    tracking_uri: str | None = None, experiment: str | None = None, headline: Sequence[str] = ()
+) -> str | None:
+    uri, overview, query = hosts.tracking_uri(tracking_uri), None, hosts.training_view()
     with suppress(ExportError), closing(_exporter(tracking_uri, experiment)) as exporter:
         overview = exporter.overview()
+        if overview and headline and hosts.takes_shared_views(uri):
+            exporter.share(view := SharedView.of(headline))
+            query += view.query
     if not overview:
         return None
     page, experiment_id = overview
     if hosts.is_server(uri):
-        return page and f"To see the runs, open {printable(page)}{hosts.training_view()}"
+        return page and f"To see the runs, open {printable(page)}{query}"
     return (
         f"To see the runs: mlflow ui --backend-store-uri {shell_path(uri)}\n"
-        f"and open {hosts.runs_page(_OWN_UI, experiment_id)}{hosts.training_view()}"
+        f"and open {hosts.runs_page(_OWN_UI, experiment_id)}{query}"
     )
 
 
@@ -77,4 +84,5 @@ backend = Backend(
     ],
     dialect=DIALECT,
     how_to_open=_how_to_open,
+    takes_headline=True,
 )

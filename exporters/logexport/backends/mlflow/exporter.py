@@ -13,6 +13,7 @@ from logexport.backends.mlflow.live import records_of
 from logexport.backends.mlflow.packing import MARK_TAG, SEAL_TAG, params_of
 from logexport.backends.mlflow.sqlite import SqliteStore, has_expected_shape, is_blank
 from logexport.backends.mlflow.store import Experiment, RunRow, Store
+from logexport.backends.mlflow.view import SharedView
 from logexport.backends.protocol import LiveLog, LiveRun, Points, Stored, Update
 from logexport.errors import DestinationError, ExportError
 
@@ -83,6 +84,11 @@ class MlflowExporter:
         """The page of the experiment's runs, if the store has pages, and the experiment's id."""
         opened = self._open(create=False)
         return opened and (opened[0].page_of(opened[1]), opened[1])
+
+    def share(self, view: SharedView) -> None:
+        store, experiment_id = self._writable()
+        with store.transaction():
+            store.tag_experiment(experiment_id, view.tag, view.state)
 
     def has_name(self, name: str) -> bool:
         opened = self._open(create=False)

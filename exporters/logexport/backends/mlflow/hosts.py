@@ -100,6 +100,11 @@ def has_mlflows_pages(uri: str) -> bool:
     return scheme(uri) in ("http", "https") and limits_of(uri) is not _GITLAB
 
 
+def takes_shared_views(uri: str) -> bool:
+    """Other hosts' pages are their own."""
+    return has_mlflows_pages(uri) or not is_server(uri)
+
+
 def limits_of(uri: str) -> Limits:
     if re.fullmatch(_GITLAB_API, uri):
         return _GITLAB

@@ -107,6 +107,10 @@ class SqliteStore:
             raise unknown_experiment(experiment.id)
         return self._create_experiment(experiment.name) if create else None
 
+    def tag_experiment(self, experiment_id: str, key: str, value: str) -> None:
+        query = "INSERT OR IGNORE INTO experiment_tags (key, value, experiment_id) VALUES (?, ?, ?)"
+        self._run(query, key, value, int(experiment_id))
+
     def search(self, experiment_id: str, key: str | None) -> list[RunRow]:
         # No index leads from a tag's value to its run, so all keys are read, but only once.
         if self._run_ids is None:
@@ -270,9 +274,8 @@ class SqliteStore:
                 *(name, milliseconds(time.time())),
             )
             [(number,)] = self._run("SELECT last_insert_rowid()")
-            query = "INSERT INTO experiment_tags (key, value, experiment_id) VALUES (?, ?, ?)"
             for tag in EXPERIMENT_TAGS.items():
-                self._run(query, *tag, number)
+                self.tag_experiment(str(number), *tag)
             # Beside the default experiment's artifacts, where this store's server puts them.
             default = self._run("SELECT artifact_location FROM experiments WHERE experiment_id = 0")
             root = (

@@ -36,6 +36,8 @@ class Store(Protocol):
 
     def experiment_id(self, experiment: Experiment, create: bool) -> str | None: ...
 
+    def tag_experiment(self, experiment_id: str, key: str, value: str) -> None: ...
+
     def search(self, experiment_id: str, key: str | None) -> list[RunRow]:
         """The runs with this key, or with any."""
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 from array import array
+from collections.abc import Sequence
 
 import click
 
@@ -28,8 +29,10 @@ def _connect(logdir: str | os.PathLike[str] = DEFAULT_LOGDIR) -> Exporter:
     return TensorBoardExporter(os.path.expanduser(logdir))
 
 
-def _serve(logdir: str = DEFAULT_LOGDIR, port: int | None = None) -> None:
-    serve(os.path.expanduser(logdir), port)
+def _serve(
+    logdir: str = DEFAULT_LOGDIR, port: int | None = None, headline: Sequence[str] = ()
+) -> None:
+    serve(os.path.expanduser(logdir), port, headline)
 
 
 def _stored_values(values: array[float]) -> array[float]:
@@ -50,6 +53,7 @@ backend = Backend(
     ],
     dialect=Dialect(stored_values=_stored_values),
     serve=_serve,
+    takes_headline=True,
     serve_options=[
         click.Option(
             ["--port"],

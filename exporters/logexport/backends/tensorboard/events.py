@@ -10,14 +10,15 @@ from __future__ import annotations
 import struct
 from array import array
 from bisect import bisect_left
-from collections.abc import Iterator, Mapping
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
 from functools import cache, lru_cache
 from itertools import accumulate, starmap
 from typing import IO
 
 from fastcrc.crc32 import iscsi as crc32c
 
-from logexport.backends import wire
+from logexport.backends import protocol, wire
 from logexport.backends.protocol import Curves
 from logexport.backends.tensorboard.fields import (
     AnyValue,
@@ -41,8 +42,6 @@ from logexport.backends.tensorboard.fields import (
 from logexport.errors import ExportError
 from logexport.model import Param
 from logexport.tfrecord import CHECKSUM_BYTES, HEADER_BYTES, checksum, frame, masked, payload_length
-
-LOSS_CHART = r"^(train/loss|eval/(.*_)?loss)$"
 
 _CHUNK_BYTES = 512 * 1024  # stays in the processor's cache while its columns are filled
 _FEWEST_ROWS = 256
@@ -82,10 +81,18 @@ def hparams(time: float, values: Mapping[str, Param]) -> bytes:
     return _plugin_event(time, "_hparams_/session_start_info", "hparams", session, nothing)
 
 
-def loss_chart(time: float) -> bytes:
-    lines = wire.nested(Chart.MULTILINE, wire.text(Multiline.TAG, LOSS_CHART))
-    chart = wire.nested(Category.CHART, wire.text(Chart.TITLE, "train and eval"), lines)
-    layout = wire.nested(Layout.CATEGORY, wire.text(Category.TITLE, "Loss"), chart)
+def custom_scalars(time: float, charts: Sequence[protocol.Chart]) -> bytes:
+    """TensorBoard merges the layouts of all runs, by the titles of categories and charts."""
+    by_category: dict[str, list[bytes]] = defaultdict(list)
+    for category, title, pattern in charts:
+        lines = wire.nested(Chart.MULTILINE, wire.text(Multiline.TAG, pattern))
+        by_category[category].append(
+            wire.nested(Category.CHART, wire.text(Chart.TITLE, title), lines)
+        )
+    layout = b"".join(
+        wire.nested(Layout.CATEGORY, wire.text(Category.TITLE, title), *own)
+        for title, own in by_category.items()
+    )
     return _plugin_event(time, "custom_scalars__config__", "custom_scalars", b"", _string(layout))
 
 

@@ -217,7 +217,7 @@ def _events(
     if not update.earlier:
         yield events.session_start(mark.start)
         yield events.hparams(mark.start, columns.fitted(stored))
-        yield events.loss_chart(mark.start)
+    yield events.custom_scalars(mark.start, update.charts)
     for curves in update.curves_and_finals():
         yield from events.scalars(curves)
     if update.facts:

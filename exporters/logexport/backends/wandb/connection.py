@@ -10,7 +10,7 @@ from collections.abc import Callable
 from concurrent.futures import Future, wait
 from typing import Any
 
-from logexport.backends.wandb.core import Core, Sync
+from logexport.backends.wandb.core import WITHOUT_STATUS, Core, Sync
 from logexport.errors import DestinationError, ExportError, LoginError
 from logexport.retrying import TOO_MANY_REQUESTS, Retrier, Verdict
 from logexport.timeout import timeout_seconds
@@ -125,7 +125,7 @@ class Connection:
         reason = re.sub(
             r'(?:retrying:? )?(?:Post|Get) "\S+": ', "", reason.rpartition("while retrying: ")[2]
         )[:300]
-        if status == TOO_MANY_REQUESTS:
+        if status == TOO_MANY_REQUESTS or (not status and re.search(WITHOUT_STATUS, reason)):
             return Verdict(ExportError(reason), is_rate_limit=True)
         if _DELETED in reason or status in (_CONFLICT, _GONE):
             return Verdict(DeletedIdError(reason))

@@ -42,7 +42,7 @@ def _connect(
     target = Target(
         project or os.environ.get("WANDB_PROJECT") or "huggingface",
         entity or os.environ.get("WANDB_ENTITY") or None,
-        os.environ.get("WANDB_RUN_GROUP") or None,
+        DIALECT.default_group(),
     )
     for name in filter(None, (target.project, target.entity)):
         if len(name) > _LONGEST_PROJECT_NAME or set(name) & set(_ILLEGAL_IN_PROJECT_NAME):

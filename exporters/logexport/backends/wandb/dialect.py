@@ -1,10 +1,13 @@
 """W&B's rules for names."""
 
+import os
+
 from logexport.backends.dialect import Dialect
 from logexport.errors import ExportError
 from logexport.model import FACTS, SUMMARY_KEYS, prefixed
 
 X_AXIS = "train/global_step"
+HEADLINE = "headline/"  # in the summary, before the name of a curve that is summed up
 GROUP_TAG = "wandb.group"  # it is stored as the run's group
 _LONGEST_GROUP = 128
 _OWN_KEYS = (
@@ -37,6 +40,7 @@ DIALECT = Dialect(
     legal_param=str,
     ignores_case=True,
     group_tag=GROUP_TAG,
+    default_group=lambda: os.environ.get("WANDB_RUN_GROUP") or None,
     reserved=frozenset({X_AXIS, *_OWN_KEYS, *FACTS}),
     native_final_name=lambda key: key if key in SUMMARY_KEYS else prefixed(key),
 )

@@ -117,7 +117,11 @@ class OfflineExporter:
             run.run_id, run.display_name, run.run_group, folder, config, summary
         )
         is_synced = os.path.exists(f"{_file_of(folder)}.synced")
-        return [stored._replace(frozen=_SYNCED if is_synced else "")]
+        if is_synced:
+            return [stored._replace(frozen=_SYNCED)]
+        # wandb 0.28 hangs on the files of earlier releases, so those are written again.
+        can_be_synced = run_file.has_mailbox_slot(_file_of(folder))
+        return [stored._replace(complete=stored.complete and can_be_synced)]
 
     def _content(self, update: Update, run_id: str) -> Iterator[bytes]:
         """The whole run. Of an earlier file, the rows are kept and the rest is written anew."""

@@ -21,7 +21,7 @@ from logexport.backends.protocol import LiveLog, LiveRun, Plan, Points, Stored, 
 from logexport.backends.wandb import live, records, rows
 from logexport.backends.wandb.connection import DeletedIdError
 from logexport.backends.wandb.core import Core
-from logexport.backends.wandb.dialect import DIALECT
+from logexport.backends.wandb.dialect import DIALECT, HEADLINE
 from logexport.backends.wandb.framing import frame
 from logexport.backends.wandb.recent import RecentIds
 from logexport.backends.wandb.records import CONFIG_KEY, SEAL_KEY, Extent
@@ -87,6 +87,7 @@ class OnlineExporter:
     def additions(self, stored: Stored) -> list[str]:
         run, names = self._existing(stored), stored.mark.names
         own = {*names.curves.values(), *names.finals.values(), *DIALECT.reserved}
+        own |= {HEADLINE + name for name in names.curves.values()}
         metrics = sorted(
             key for key in run.summary.keys() - own if not key.startswith(("_", f"{CONFIG_KEY}."))
         )
@@ -141,7 +142,9 @@ class OnlineExporter:
         others = {*filter(is_needed, listed), *set(recent).difference(listed)}
         found += self._service.runs(sorted(others.difference(likely, self._own_ids)))
         self._exists |= dict.fromkeys(likely, False) | {run.id: True for run in found}
-        names = listed | {run.id: run.name for run in found}
+        # A listing can still have a deleted run. What was asked by its id is known better.
+        unasked = listed.keys() - others - set(likely)
+        names = {run_id: listed[run_id] for run_id in unasked} | {r.id: r.name for r in found}
         return {name for run_id, name in names.items() if run_id not in self._own_ids}, found
 
     def _is_free(self, run_id: str) -> bool:

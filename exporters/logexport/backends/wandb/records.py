@@ -11,7 +11,7 @@ from wandb.proto.wandb_internal_pb2 import Record
 
 from logexport.backends.mark import Mark
 from logexport.backends.protocol import Stored, Update
-from logexport.backends.wandb.dialect import GROUP_TAG, X_AXIS
+from logexport.backends.wandb.dialect import GROUP_TAG, HEADLINE, X_AXIS
 from logexport.backends.wandb.target import Target
 from logexport.model import ListText, Param, json_text
 
@@ -77,6 +77,7 @@ def closing_records(
     values = {
         **earlier_summary,
         **latest,
+        **{HEADLINE + name: value for name, value in update.headline.items()},
         **clock,
         **update.facts,
         **update.applied("", "").finals,

@@ -69,6 +69,10 @@ def has_mark(path: str) -> bool:
     return False
 
 
+def has_mailbox_slot(path: str) -> bool:
+    return bool(Record.FromString(next(_records(path))).control.mailbox_slot)
+
+
 def opening_and_summary(path: str) -> tuple[RunRecord, dict[str, Any]]:
     run, summary = map(Record.FromString, islice(_records(path), 2))
     return run.run, records.values_of(summary.summary.update)

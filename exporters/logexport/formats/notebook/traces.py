@@ -25,7 +25,10 @@ KIND = "notebook"
 _MARKS = (b"Training Loss", b"'epoch': ", b"TrainOutput(")
 _NO_OUTPUT = "the notebook has no output of a Trainer; it may have been cleared"
 _NO_ROWS = "the Trainer's table has no rows: training stopped before it logged anything"
-_EDITED = "the arguments in the notebook are left out, since its output is of other ones"
+_EDITED = (
+    "the arguments in the notebook are left out, since its output is of other ones; "
+    "give the true ones with --param"
+)
 
 Reader = Callable[[Call | None], list[Trace]]
 
