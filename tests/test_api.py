@@ -46,7 +46,7 @@ def test_every_kind_of_source_gives_the_same_series():
     ):
         [run] = logexport.load(source)
         assert (run.series, run.finals) == (expected.series, expected.finals)
-    assert logexport.load(live)[0].params == {"max_steps": 24}
+    assert logexport.load(live)[0].params == {"max_steps": 24, "peak_learning_rate": 0.0192}
 
 
 def test_a_frame_has_a_row_for_each_step():

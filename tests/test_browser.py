@@ -3,14 +3,19 @@
 import os
 import re
 import shutil
+import subprocess
+import sys
+from urllib.request import urlopen
 
 import pytest
 
 from support.commands import ROOT
-from support.loopback import eventually
+from support.commands import logexport as command
+from support.loopback import eventually, running
 from support.tensorboards import tensorboard_server
 
 pytestmark = pytest.mark.browser
+GRPO = ROOT / "examples/grpo"
 OUTPUTS = ROOT / "examples/outputs"
 
 
@@ -56,3 +61,45 @@ def test_mlflow_shows_the_run_at_the_printed_address(page, mlflow_server):
     assert shows(page, "mlflow-run", first.name, "eval/accuracy", "Finished")
     page.goto(first.location.replace("?", "/model-metrics?"))
     assert shows(page, "mlflow-charts", "eval/accuracy")
+
+
+@pytest.fixture(params=["grpo", "sweep", "five"])
+def runs(request):
+    """A source, a name for its pictures, and the curve that has to lead."""
+    if request.param == "five":
+        return request.getfixturevalue("samples") / "grpo", "five", "train/reward"
+    if request.param == "grpo":
+        return GRPO, "grpo", "train/reward"
+    return OUTPUTS, "sweep", "eval/accuracy"
+
+
+def on_the_first_screen(cards):
+    cards.first.wait_for()
+    return [card.inner_text() for card in cards.all() if card.bounding_box()["y"] < 620]
+
+
+def test_tensorboards_printed_link_opens_on_the_headline(page, runs):
+    source, picture, leading = runs
+    serve = [sys.executable, "-m", "logexport", "tensorboard", source, "--serve", "--port=0"]
+    with running(serve, stderr=subprocess.PIPE, text=True) as process:
+        link = next(line for line in process.stderr if "pinnedCards" in line).split()[-1]
+        board = link.partition("/?")[0]
+        eventually(lambda: leading.encode() in urlopen(f"{board}/data/plugin/scalars/tags").read())
+        page.goto(link)
+        shows(page, f"tensorboard-{picture}")
+        pinned = page.locator("metrics-pinned-view tb-truncated-path")
+        assert "".join(on_the_first_screen(pinned)[0].split()) == leading
+        page.get_by_role("tab", name=re.compile("custom scalars", re.I)).click()
+        title = "Reward and its spread" if "reward" in leading else leading
+        assert shows(page, f"custom-scalars-{picture}", title)
+
+
+def test_mlflows_printed_link_opens_on_the_headline(page, mlflow_server, runs):
+    source, picture, leading = runs
+    page.goto(command(*mlflow_server.arguments(source)).stdout.split()[-1])
+    titles = page.locator("[data-testid=experiment-view-compare-runs-card] h4")
+    shows(page, f"mlflow-{picture}")
+    shown = on_the_first_screen(titles)
+    assert shown
+    assert not any(title.startswith("final/") for title in shown)
+    assert leading in [title.inner_text() for title in titles.all()]

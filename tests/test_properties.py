@@ -43,7 +43,7 @@ def same(one, other):
 @settings(max_examples=300)
 @given(histories())
 def test_each_value_arrives_at_its_step_or_is_noted(records):
-    [run] = logexport.load(records)
+    [run] = logexport.load(records, explain=True)
     held = {run.logged_names[name]: dict(zip(*s, strict=True)) for name, s in run.series.items()}
     logged = set()
     for record in records:
@@ -52,7 +52,8 @@ def test_each_value_arrives_at_its_step_or_is_noted(records):
                 continue
             if value in ("text", "}, {", "]"):
                 assert any(
-                    "not numbers" in note and (key in note or "more" in note) for note in run.notes
+                    "not numbers" in note and (key in note or "more" in note)
+                    for note in run.explanation.asides
                 )
                 continue
             step = record["step"]

@@ -273,18 +273,19 @@ def numbered_name(name: str, number: int) -> str:
 
 
 def without_number(run_name: str) -> str:
-    """The name that the runs of one folder or file share. Format 2 told them apart at the end."""
-    return re.sub(r"(?<![^/])run-\d+@", "", run_name).partition("@")[0]
+    """The name that the runs of one folder or file share."""
+    return re.sub(r"(?<![^/])run-\d+@(?=[^/]*$)", "", run_name)
 
 
 def own_name(run_name: str) -> str:
-    """The last part of a run's name, without what tells the runs of one folder apart."""
-    return without_number(run_name.rpartition("/")[2])
+    """The last part of a run's name, without what tells runs of one name apart."""
+    return without_number(run_name).rpartition("/")[2].partition("@")[0]
 
 
 def run_names(*names: str) -> frozenset[str]:
     """The digests by which an account knows these names of runs."""
-    return frozenset(short_digest(part) for name in names for part in (name, without_number(name)))
+    shared = (without_number(name).partition("@")[0] for name in names)
+    return frozenset(map(short_digest, (*names, *shared)))
 
 
 def prefixed(key: str) -> str:

@@ -64,7 +64,9 @@ _TELLTALES = (
 _URL = r"(?<=://)[^\s'\"]+"
 _WEBHOOK_PATH = r"(/(?:hook|[wW]ebhooks?|webhookb2)/).+"
 _QUERY_FIELD = r"(?<=[?&])([\w-]{1,80})=([^&#]+?)(?=[&#]|[:,;)]?$)"
-_PUBLIC_FIELDS = frozenset({"revision", "rev", "ref", "commit", "version", "workspace"})
+_PUBLIC_FIELDS = frozenset(
+    {"revision", "rev", "ref", "commit", "version", "workspace", "pinnedcards"}
+)
 # `name=`, `"name": ` or `--name `, as in a command line or a repr.
 _ASSIGNMENT = (
     r"(?<![\w-])(?:--([\w-]{1,80})(?:\s|\\\r?\n){1,99}"

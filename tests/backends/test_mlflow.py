@@ -149,4 +149,4 @@ def test_a_request_under_way_keeps_its_settings_when_the_export_stops(mlflow_ser
 def test_mlflows_own_variables_apply(mlflow_sqlite):
     env = {"MLFLOW_TRACKING_URI": mlflow_sqlite.uri, "MLFLOW_EXPERIMENT_NAME": "x"}
     assert command("mlflow", DATA / "live/out", env=env).returncode == 0
-    assert [run.name for run in mlflow_sqlite.runs()] == ["out"]
+    assert [run.name for run in mlflow_sqlite.runs()] == ["tiny-first"]

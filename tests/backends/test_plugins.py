@@ -30,7 +30,7 @@ def with_plugins(tmp_path_factory):
 def test_the_example_plugin_gets_a_command_with_the_shared_options(with_plugins):
     arguments = ["jsondir", DATA / "live/out", "--folder=runs", "--include=train/loss", "--verify"]
     assert command(*arguments, env=with_plugins).stdout.startswith(
-        "created    out  12 points  runs/"
+        "created    tiny-first  12 points  runs/"
     )
     assert command(*arguments, env=with_plugins).stdout.startswith("unchanged")
 

@@ -18,7 +18,7 @@ from tensorboard.plugins.text import summary_v2 as text
 from tensorboard.summary.writer.record_writer import RecordWriter
 
 from logexport.backends.files import safe_path
-from logexport.backends.protocol import Curves
+from logexport.backends.protocol import Chart, Curves
 from logexport.backends.tensorboard import events
 from logexport.testing.logs import curves_of, save_state, training
 from support.commands import DATA
@@ -71,9 +71,11 @@ def test_hparams_and_the_chart_are_what_the_plugins_write():
     theirs.value[0].metadata.plugin_data.content = contents[0]  # a map's order is arbitrary
     assert ours == theirs
 
-    chart = {"title": "train and eval", "multiline": {"tag": [events.LOSS_CHART]}}
+    chart = {"title": "train and eval", "multiline": {"tag": ["^train/loss$"]}}
     layout = layout_pb2.Layout(category=[{"title": "Loss", "chart": [chart]}])
-    [value] = parsed(events.loss_chart(5)).summary.value
+    [value] = parsed(
+        events.custom_scalars(5, [Chart("Loss", "train and eval", "^train/loss$")])
+    ).summary.value
     assert value.tag == custom_scalar.metadata.CONFIG_SUMMARY_TAG
     assert value.metadata == custom_scalar.metadata.create_summary_metadata()
     assert list(value.tensor.string_val) == [layout.SerializeToString()]

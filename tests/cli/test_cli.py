@@ -55,13 +55,17 @@ def test_version_and_completion():
 def test_lines_totals_and_json():
     assert (
         command("tensorboard", OUT).stdout
-        == "created    out  109 points  tb_logs/out\n1 run: 1 created\n"
+        == "created    tiny-first  109 points  tb_logs/tiny-first\n1 run: 1 created\n"
     )
     assert command("tensorboard", OUT, "--quiet").stdout == ""
     done = command("tensorboard", OUT, "missing.json", "--json")
     good, bad = json.loads(done.stdout)["runs"]
-    expected = {"name": "out", "source": str(OUT), "status": "unchanged", "points": 109}
-    assert good == expected | {"location": "tb_logs/out", "notes": [], "training": "finished"}
+    expected = {"name": "tiny-first", "source": str(OUT), "status": "unchanged", "points": 109}
+    assert good == expected | {
+        "location": "tb_logs/tiny-first",
+        "notes": [],
+        "training": "finished",
+    }
     assert (done.returncode, bad["status"], bad["error"]) == (
         1,
         "failed",
@@ -121,14 +125,13 @@ def test_a_missing_extra_gives_the_install_command(module, extra, arguments):
 def test_repeated_notes_are_summed_up(tmp_path):
     for seed in range(30):
         save_state(tmp_path / f"run{seed:02}", [{"loss": 1}] * (seed + 1) + training(6, seed))
-    [note] = [
+    note, more = [
         line
         for line in command("tensorboard", tmp_path).stdout.splitlines()
         if line.startswith("note")
     ]
-    assert note.startswith(
-        "note: 30 runs (run00, run01, run02 and 27 more): 1 record(s) with no usable step"
-    )
+    assert note.startswith("note: run00: 1 record(s) with no usable step")
+    assert more == "note: 29 more notes of that kind; --json lists them"
 
 
 def test_inspect_json_is_strict():
@@ -244,7 +247,7 @@ def test_remove_asks_on_a_terminal(tensorboard, answer, code, left):
     os.write(keyboard, f"{answer}\n".encode())
     arguments = [*COMMAND, *tensorboard.arguments(OUT), "--remove"]
     done = subprocess.run(arguments, stdin=terminal, stdout=terminal, stderr=terminal, timeout=60)
-    assert re.search(rb"out  109 points.*\n.*Remove 1 run\?", os.read(keyboard, 9999))
+    assert re.search(rb"tiny-first  109 points.*\n.*Remove 1 run\?", os.read(keyboard, 9999))
     assert (done.returncode, len(tensorboard.runs())) == (code, left)
 
 
@@ -252,7 +255,7 @@ def test_remove_needs_yes_elsewhere(tensorboard):
     tensorboard.export(OUT)
     arguments = [*tensorboard.arguments(OUT), "--remove"]
     assert "needs --yes" in command(*arguments, stdin=subprocess.DEVNULL).stderr
-    assert command(*arguments, "--dry-run").stdout.startswith("removed    out")
+    assert command(*arguments, "--dry-run").stdout.startswith("removed    tiny-first")
     assert command(*arguments, "--yes").stdout.endswith("1 run: 1 removed\n")
     assert list(tensorboard.logdir.iterdir()) == []
 

@@ -40,10 +40,10 @@ def test_one_run_fits_a_screen(tmp_path):
 def test_several_runs_show_how_they_ended_and_what_differs():
     heading, _, sibling, _ = shown(SWEEP, columns=200).strip().split("\n\n")[0].splitlines()
     assert re.split(" {2,}", heading) == [
-        *("Run", "Steps", "Training", "Loss", "Best eval_loss"),
+        *("Run", "Steps", "Training", "Best eval_loss", "Loss"),
         *("warmup_steps", "weight_decay", "seed"),
     ]
-    assert sibling.split() == ["sibling", "12", "finished", "0.6893", "0.6899", "2", "0.1", "1"]
+    assert sibling.split() == ["sibling", "12", "finished", "0.6899", "0.6893", "2", "0.1", "1"]
     assert max(map(len, shown(SWEEP).splitlines())) <= 80
     assert "These differ too: seed" in shown(SWEEP)
 

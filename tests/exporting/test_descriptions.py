@@ -64,7 +64,9 @@ def test_a_field_that_no_run_has_gets_a_warning(sweep):
 def test_groups_and_tags_take_fields(tracker, sweep):
     labels = {"group": "{parent}", "tags": ["lr={learning_rate}", "old"]}
     bare, *_ = tracker.export(sweep, **labels)
-    assert bare.notes == ["'{learning_rate}' was not used, since this run has no value for it"]
+    assert bare.notes == [
+        "'{learning_rate}' was not used, since this run has no value for it; check the field"
+    ]
     assert tracker.labels("kto/out") == {"group": "kto", "lr": "5e-05", "old": ""}
     assert tracker.labels("bare") == {"group": "all", "old": ""}
     assert {run.status for run in tracker.export(sweep, **labels)} == {"unchanged"}

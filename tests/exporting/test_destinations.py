@@ -37,7 +37,7 @@ def test_real_checkpoints_in_turn_equal_the_folder_once(tracker):
         "extended",
     ]
     [staged] = tracker.runs()
-    tracker.delete("out")
+    tracker.delete("tiny-first")
     tracker.export(LIVE / "out")
     assert tracker.runs() == [staged]
 
@@ -53,7 +53,7 @@ def test_the_branch_that_keeps_the_name_extends_the_run(tracker):
     out = DATA / "resumed/out"
     tracker.export(out / "checkpoint-6")
     results = [(run.name, run.status) for run in tracker.export(out, verify=True)]
-    assert results == [("out", "extended"), ("out@checkpoint-12", "created")]
+    assert results == [("tiny-first", "extended"), ("tiny-resume", "created")]
 
 
 def test_odd_values_arrive_and_clamping_is_noted(tracker):
@@ -61,7 +61,10 @@ def test_odd_values_arrive_and_clamping_is_noted(tracker):
     assert first.error is None
     assert any("clamped" in note for note in first.notes) == (tracker.name == "mlflow")
     [result] = tracker.export([{"step": 1, "tiny": 1e-50, "huge": 1e300, "zero": 0}], verify=True)
-    clamped = ["values beyond the tracker's range were clamped: train/huge, train/tiny"]
+    clamped = [
+        "values beyond the tracker's range were clamped: train/huge, train/tiny; "
+        "the true ones are only in the log, so keep it"
+    ]
     assert (result.error, result.notes) == (None, clamped if tracker.name == "tensorboard" else [])
 
 

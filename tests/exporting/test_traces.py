@@ -67,7 +67,7 @@ def test_every_point_of_the_truth_is_at_its_step(tracker, tmp_path):
     assert set(statuses(tracker, tmp_path)) == {"unchanged"}
     held = tracker.runs()
     for case in cases:
-        runs = by_length(run for run in held if run.name.partition("@")[0] == case)
+        runs = by_length(run for run in held if run.name.rpartition("@")[2] == case)
         for run, truth in zip(runs, truths(case), strict=True):
             assert_holds(run, *truth)
 

@@ -152,7 +152,7 @@ def test_a_folder_of_attempts_has_a_run_for_each_training(tmp_path):
     runs = logexport.load(logs)
     assert [(run.name[:5], run.series["train/loss"].steps[-1]) for run in runs] == [
         ("logs", 18),
-        ("logs@", 12),
+        ("run-2", 12),
     ]
     assert runs[0].series["train/loss"].steps[0] == 2
 

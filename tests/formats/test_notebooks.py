@@ -34,7 +34,7 @@ def test_several_runs_in_a_cell_and_in_later_cells(load):
     both = cell(html=html_table(plans[0]))
     both["outputs"] += cell(html=html_table(plans[1]))["outputs"]
     runs = load(both, cell(html=html_table(plans[2]), text=result(plans[2])))
-    assert [run.name for run in runs] == ["a", "a@run-2", "a@run-3"]
+    assert [run.name for run in runs] == ["a", "run-2@a", "run-3@a"]
     assert [bool(run.finals) for run in runs] == [False, False, True]
     assert [run.series["train/loss"].values[0] for run in runs] == [
         plan.history()[0]["loss"] for plan in plans

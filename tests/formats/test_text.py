@@ -26,7 +26,7 @@ def lines(records):
 def read(tmp_path, content, name="log.txt", encoding="utf-8"):
     path = tmp_path / name
     path.write_bytes(content.encode(encoding) if isinstance(content, str) else content)
-    [run] = logexport.load(path)
+    [run] = logexport.load(path, explain=True)
     return run
 
 
@@ -62,7 +62,7 @@ def test_a_saved_form_reads_as_the_clean_state(tmp_path, form, encoding, newline
     [clean] = logexport.load(STATE)
     run = read(tmp_path, FORMS[form].replace("\n", newline), encoding=encoding)
     assert (run.series, run.finals) == (clean.series, clean.finals)
-    assert bool(run.notes) == (" in a " in form)
+    assert (run.notes, bool(run.explanation.asides)) == ([], " in a " in form)
 
 
 def test_a_csv_keeps_booleans_lists_and_dicts(tmp_path):
@@ -100,7 +100,7 @@ def test_llama_factory_lines(tmp_path):
         "train/rewards/accuracies",
     ]
     assert (run.finals, run.training, run.duration) == ({"final/eval_loss": 3}, "finished", 240)
-    assert run.notes == ["the last line is only half written, and was left out"]
+    assert run.explanation.asides == ["the last line is only half written, and was left out"]
 
 
 @pytest.mark.parametrize(

@@ -16,10 +16,10 @@ def names(*sources, **options):
 
 
 def test_real_output_folders():
-    assert names(DATA / "live/out") == ["out"]
-    assert names(DATA / "resumed/out") == ["out", "out@checkpoint-12"]
-    assert names(DATA / "edge/out") == ["out", "out@checkpoint-6"]
-    assert sorted(names(DATA / "v4")) == ["out", "out@checkpoint-12"]
+    assert names(DATA / "live/out") == ["tiny-first"]
+    assert names(DATA / "resumed/out") == ["tiny-first", "tiny-resume"]
+    assert [name[:4] for name in names(DATA / "edge/out")] == ["out", "run-"]
+    assert [name[:4] for name in sorted(names(DATA / "v4"))] == ["out", "run-"]
 
 
 def test_each_branch_has_its_own_arguments_and_results():
@@ -36,8 +36,8 @@ def test_each_branch_has_its_own_arguments_and_results():
 
 def test_checkpoints_given_one_by_one_are_grouped():
     out = DATA / "resumed/out"
-    assert names(*out.glob("checkpoint-*")) == ["out", "out@checkpoint-12"]
-    assert names(*out.glob("checkpoint-*/trainer_state.json"), out) == ["out", "out@checkpoint-12"]
+    assert names(*out.glob("checkpoint-*")) == ["tiny-first", "tiny-resume"]
+    assert names(*out.glob("checkpoint-*/trainer_state.json"), out) == ["tiny-first", "tiny-resume"]
 
 
 def test_run_names(tmp_path, monkeypatch):
@@ -156,7 +156,7 @@ def test_a_named_state_takes_only_its_times_from_the_lines(tmp_path):
 def test_lines_of_another_training_are_a_run_of_their_own(tmp_path):
     save_state(tmp_path / "out/checkpoint-6", training(6))
     companion(tmp_path / "out", training(12, seed=1))
-    assert names(tmp_path) == ["out", "out@trainer_log.jsonl"]
+    assert names(tmp_path) == ["out", "run-2@out"]
 
 
 @pytest.mark.parametrize(("runtime", "belongs"), [(48.0, True), (50.0, False)])

@@ -20,20 +20,20 @@ EXPECTED = {
     "two-running-branches": {"trunk": (2, 46), "cool-a": (22, 26), "cool-b": (22, 26)},
     "finished-branch": {"trunk": (2, 46), "cool-a": (2, 30)},
     "evaluate-before-and-after": {"out": (5, 60)},
-    "auto-batch-size": {"out": (2, 24), "out@run-1": (2, 4)},
-    "three-folds": {"out": (4, 32), "out@run-1": (4, 32), "out@run-2": (4, 32)},
-    "reused-folder": {"out": (4, 16), "out@checkpoint-32": (4, 32), "out@checkpoint-48": (4, 48)},
+    "auto-batch-size": {"out": (2, 24), "run-1@out": (2, 4)},
+    "three-folds": {"out": (4, 32), "run-1@out": (4, 32), "run-2@out": (4, 32)},
+    "reused-folder": {"out": (4, 16), "run-2@out": (4, 32), "run-3@out": (4, 48)},
     "sentence-transformers": {"out": (2, 24)},
     "evaluate-at-step-0": {"logs": (20, 200)},
-    "events-restart-at-first-step": {"out": (20, 80), "out@run-2": (20, 20), "out@run-3": (20, 20)},
+    "events-restart-at-first-step": {"out": (20, 80), "run-2@out": (20, 20), "run-3@out": (20, 20)},
     "one-log-per-node": {"rank0": (10, 120)},
     "two-searches": {
-        f"{log}{suffix}": (4, last)
+        log.replace("/", f"/{number}"): (4, last)
         for log, lasts in (
             ("a/slurm-106", (48, 48, 16, 24, 16, 8)),
             ("b/slurm-107", (48, 48, 16, 24)),
         )
-        for suffix, last in zip(["", *(f"@run-{n}" for n in range(2, 7))], lasts, strict=False)
+        for number, last in zip(["", *(f"run-{n}@" for n in range(2, 7))], lasts, strict=False)
     },
 }
 
@@ -157,7 +157,7 @@ def test_an_attempt_that_ran_out_of_memory_runs_no_more(monkeypatch):
 
 def test_each_fold_has_its_best():
     best = {name: run.best["best/eval_accuracy"] for name, run in load("three-folds").items()}
-    assert best == {"out@run-1": 0.90625, "out@run-2": 0.71875, "out": 0.75}
+    assert best == {"run-1@out": 0.90625, "run-2@out": 0.71875, "out": 0.75}
 
 
 def test_a_reused_folders_name_goes_to_the_model_in_its_root():

@@ -11,7 +11,7 @@ from logexport.testing.logs import summary
 
 
 def load(*records, **options):
-    [run] = logexport.load(list(records), **options)
+    [run] = logexport.load(list(records), explain=True, **options)
     return run
 
 
@@ -57,7 +57,7 @@ def test_false_friends_stay_apart():
 def test_a_clash_gets_a_suffix_and_a_note():
     run = load({"step": 1, "a": 1, "b": 2}, rename={"train/a": "train/b"})
     assert curves(run) == {"train/b": [(1, 2)], "train/b_2": [(1, 1)]}
-    assert run.notes == ["names that clashed got a suffix: a as train/b_2"]
+    assert run.notes == ["names that clashed got a suffix: a as train/b_2; --rename gives others"]
 
 
 def test_steps_are_the_logged_ones_and_gaps_stay():
@@ -173,7 +173,7 @@ def test_a_resume_replaces_the_abandoned_steps():
         "train/loss": [(1, 0), (2, 1), (3, 4), (4, 5), (5, 6)],
         "eval/loss": [(2, 8)],
     }
-    assert "went back to step 3" in run.notes[0]
+    assert "went back to step 3" in run.explanation.asides[0]
 
 
 def test_going_back_to_the_first_step_starts_another_run():
@@ -185,14 +185,14 @@ def test_going_back_to_the_first_step_starts_another_run():
         ]
 
     runs = logexport.load(attempt(1) + attempt(2))
-    assert [run.name for run in runs] == ["run", "run@run-2"]
+    assert [run.name for run in runs] == ["run", "run-2@run"]
     assert list(map(curves, runs)) == [curves(load(*attempt(1))), curves(load(*attempt(2)))]
 
 
 def test_episode_is_the_step_where_step_never_moves():
     run = load({"step": 0, "episode": 8, "kl": 1}, {"step": 0, "episode": 16, "kl": 2})
     assert curves(run) == {"train/kl": [(8, 1), (16, 2)]}
-    assert "episode" in run.notes[0]
+    assert "episode" in run.explanation.asides[0]
 
 
 def test_records_without_a_usable_step_are_counted():
@@ -244,7 +244,9 @@ def test_values():
         "train/list/1": 4,
         "eval/accuracy": 0.5,
     }
-    assert run.notes == ["values that are not numbers left out: date, huge, long, word, words"]
+    assert run.explanation.asides == [
+        "values that are not numbers left out: date, huge, long, word, words"
+    ]
 
 
 def elapsed(run):

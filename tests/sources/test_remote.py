@@ -4,6 +4,7 @@ import json
 import re
 import shutil
 import sys
+import zipfile
 from email.utils import formatdate
 from http.server import SimpleHTTPRequestHandler
 from urllib.parse import parse_qs, unquote, urlencode, urlsplit
@@ -22,9 +23,20 @@ MODIFIED = 1_700_000_000
 COMMIT = {"id": "0", "title": "", "message": "", "authors": [], "date": "2023-11-14T22:13:20.000Z"}
 
 
+def rename_run(arguments):
+    """Puts a path of the same length in place of the `run_name`."""
+    with zipfile.ZipFile(arguments) as archive:
+        members = {name: archive.read(name) for name in archive.namelist()}
+    with zipfile.ZipFile(arguments, "w") as archive:
+        for name, content in members.items():
+            archive.writestr(name, content.replace(b"tiny-", b"./ti-"))
+
+
 @pytest.fixture
 def root(tmp_path):
     shutil.copytree(DATA / "resumed/out", tmp_path / "org/repo")
+    for arguments in tmp_path.rglob("training_args.bin"):  # so that the link names the runs
+        rename_run(arguments)
     (tmp_path / "org/repo/checkpoint-6/model.safetensors").write_bytes(b"weights")
     return tmp_path
 
@@ -182,7 +194,7 @@ def test_a_hub_repository_with_only_its_card_and_its_runs(tmp_path):
 )
 def test_a_pasted_hub_link_gives_runs_named_after_the_repository(root, link, runs):
     found = inspect(root, Hub, link)
-    assert [run["name"].partition("@")[0] for run in found] == ["repo"] * runs
+    assert [run["name"].rpartition("@")[2] for run in found] == ["repo"] * runs
     assert all("learning_rate" in run["params"] for run in found)
 
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import gc
+import logging
 import os
 import signal
 import sys
@@ -16,7 +17,7 @@ from logexport.cli.export_command import export_command
 from logexport.cli.inspect_command import inspect
 from logexport.cli.output import echo
 from logexport.errors import LogExportError, OptionError
-from logexport.redact import printable
+from logexport.redact import printable, redact_forms
 
 _INTERRUPTED = 130
 
@@ -87,6 +88,11 @@ def cli() -> None:
     """
 
 
+class _WithoutCredentials(logging.Formatter):
+    def format(self, record: logging.LogRecord) -> str:
+        return redact_forms(super().format(record))
+
+
 def main() -> None:
     if sys.getfilesystemencoding() == "ascii":  # no name with an accent could be read or written
         os.environ["PYTHONUTF8"] = "1"
@@ -102,4 +108,6 @@ def main() -> None:
     for stream in (sys.stdout, sys.stderr):
         if hasattr(stream, "reconfigure"):
             stream.reconfigure(errors="replace")
+    if logging.lastResort:  # it prints what any library logs
+        logging.lastResort.setFormatter(_WithoutCredentials())
     cli(prog_name="logexport")

@@ -46,6 +46,8 @@ def missing_labels(
     given = flatten_params(scrub([options.params, options.tags])[0])
     params = run.params | given
     cut_long_values(params)
+    if "learning_rate" in held.params and PEAK_RATE not in given:  # a fuller trace has stated it
+        params.pop(PEAK_RATE, None)
     new_params, tags = {}, _given_tags(options, dialect)
     for key, legal_key in _legal_keys(params, dialect).items():
         counts = key in given or (may_change and key not in _WORKED_OUT)

@@ -57,11 +57,11 @@ class SharedHeadline:
             self._of_runs.append(own)
 
     def names(self) -> Sequence[str]:
-        """What leads a run, then what at least half of the runs have."""
+        """What leads a run, then what more than a third of the runs have."""
         leading = Counter(own[0] for own in self._of_runs)
         counts = Counter(name for own in self._of_runs for name in own)
         fullest_first = sorted(self._of_runs, key=len, reverse=True)
         in_order = (name for own in fullest_first for name in own)
-        common = [name for name in in_order if 2 * counts[name] >= len(self._of_runs)]
+        common = [name for name in in_order if 3 * counts[name] > len(self._of_runs)]
         leaders = [name for name, _ in leading.most_common(_ON_A_SCREEN // 2)]
         return list(dict.fromkeys([*leaders, *common]))[:_ON_A_SCREEN]

@@ -21,7 +21,7 @@ def on_what_stays(run: Run, match: Match, options: Options, dialect: Dialect) ->
     earlier = match.stored
     if options.run_name not in (None, earlier.mark.run_name) and earlier.name != run.name:
         yield f"the run keeps its name '{earlier.name}'; --replace would change it"
-    elif own_name(run.name) not in without_number(earlier.name).split("/"):
+    elif own_name(run.name) not in without_number(earlier.name).partition("@")[0].split("/"):
         yield Aside(f"the training of '{run.name}' is already there as '{earlier.name}'")
     for key, value in changed_params(options, dialect, earlier).items():
         yield (

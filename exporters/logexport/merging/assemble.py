@@ -18,6 +18,7 @@ from logexport.model import (
     Aside,
     Param,
     Run,
+    Series,
     Settings,
     Trace,
     listing,
@@ -115,10 +116,16 @@ def _with_best_step(trace: Trace) -> Settings:
     chosen = stated_choice(given_arguments(trace)) or headline_of(trace, {}).chosen
     if chosen is None or chosen.greater_is_better is None:
         return header
-    steps, values = trace.curves.get(chosen.key, NO_POINTS)
+    step = _best_step(trace.curves.get(chosen.key, NO_POINTS), chosen.greater_is_better)
+    return header if step is None else {**header, "best_global_step": step}
+
+
+def _best_step(curve: Series, greater_is_better: bool) -> int | None:
+    """The first of equals, as for the Trainer. A baseline at step 0 has no checkpoint."""
+    steps, values = curve
     scored = [at for at, step in enumerate(steps) if step and math.isfinite(values[at])]
-    best = (max if chosen.greater_is_better else min)(scored, key=values.__getitem__, default=None)
-    return header if best is None else {**header, "best_global_step": steps[best]}
+    best = (max if greater_is_better else min)(scored, key=values.__getitem__, default=None)
+    return None if best is None else steps[best]
 
 
 def _peak_rate(trace: Trace) -> dict[str, Param]:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import io
+import logging
 import posixpath
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
@@ -136,6 +137,10 @@ class RemoteFiles:
         block_size = 0 if self._is_web else None
         with self._explained(), self._fs.open(path, "rb", block_size=block_size) as stream:
             return spool(stream, limit)
+
+
+# fsspec logs each retry with the whole URL, password and all, which Python would then print.
+logging.getLogger("fsspec").addHandler(logging.NullHandler())
 
 
 def open_file_system(url: str, **options: Any) -> tuple[Any, str]:

@@ -49,10 +49,7 @@ class ExporterContract(KeepContract, OnceContract):
         lines = [json.dumps({k: str(r[k]) for k in reversed(r)}) for r in training(12)]
         (copy := tmp_path / "copy.jsonl").write_text("\r\n".join(lines), encoding="utf-16")
         [result] = send(tracker, copy)
-        assert (result.status, result.notes) == (
-            "unchanged",
-            ["the training of 'copy' is already there as 'sft'"],
-        )
+        assert (result.status, result.name, result.notes) == ("unchanged", "sft", [])
         assert list(held_curves(tracker)) == ["sft"]
 
     def test_a_late_evaluation_reaches_its_step(self, tracker: Tracker, tmp_path: Path) -> None:
@@ -91,7 +88,7 @@ class ExporterContract(KeepContract, OnceContract):
         send(tracker, save_state(tmp_path / "sft", training(18)))
         branch = training(6) + training(12, seed=1, after=6)
         [result] = send(tracker, save_state(tmp_path / "sft", branch))
-        assert (result.status, result.name[:4]) == ("created", "sft@")
+        assert (result.status, result.name) == ("created", "run-2@sft")
         assert statuses(tracker, save_state(tmp_path / "sft", branch + training(24, after=12))) == [
             "extended"
         ]

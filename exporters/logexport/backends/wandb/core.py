@@ -27,7 +27,7 @@ with private_names():
     from wandb.apis.public.service_api import ServiceApi
     from wandb.sdk.lib.wbauth import authenticate_session
 
-# How wandb 0.28 tells of a 429 and of a 5xx alike. Waiting is right for the first, and does no harm.
+# How wandb 0.28 tells of a 429 and of a 5xx alike. Waiting suits the first, and does no harm.
 WITHOUT_STATUS = r"giving up after \d+ attempt\(s\)$"
 _LARGEST_REQUEST = 10 << 20
 _LARGE_ANSWER = 4 << 20
