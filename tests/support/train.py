@@ -1,6 +1,6 @@
 """A real, tiny training. Needs torch and transformers.
 
-python train.py '{"output_dir": "out"}' [--die-at STEP] [--pause SECONDS] [--resume]
+python train.py '{"output_dir": "out"}' [--die-at STEP] [--pause SECONDS] [--resume] [--then WHAT]
 """
 
 import argparse
@@ -77,8 +77,18 @@ if __name__ == "__main__":
     parser.add_argument("--die-at", type=int)
     parser.add_argument("--pause", type=float, default=0)
     parser.add_argument("--resume", action="store_true")
+    parser.add_argument("--then", choices=["evaluate", "train"])
     given = parser.parse_args()
     trainer = make_trainer(given.pause, given.die_at, **given.arguments)
     trainer.train(resume_from_checkpoint=given.resume or None)
     trainer.save_model()
     trainer.save_state()
+    if given.then == "evaluate":
+        trainer.evaluate(examples(16), metric_key_prefix="test")
+        trainer.save_state()
+    if given.then == "train":
+        again = {"output_dir": given.arguments["output_dir"] + "-again", "learning_rate": 5e-3}
+        trainer = make_trainer(**given.arguments | again)
+        trainer.train()
+        trainer.save_model()
+        trainer.save_state()
