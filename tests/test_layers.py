@@ -21,6 +21,8 @@ BASE = {
     "redact",
     "retrying",
     "tfrecord",
+    "callbacks",
+    "wandb_framing",
 }
 # What each stage may import, besides itself and the base.
 MAY_IMPORT = {

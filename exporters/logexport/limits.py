@@ -8,6 +8,7 @@ LOG_BYTES = 4096 * MIB
 SIDE_FILE_BYTES = 16 * MIB
 # Whatever must be parsed in one piece: a record, a state's header, or text pasted around JSON.
 PIECE_BYTES = 64 * MIB
+MLFLOW_RUN_BYTES = 256 * MIB  # of its metrics' files, which are joined in memory
 NESTING = 32
 METRICS = 100_000
 RUNS_IN_A_LOG = 1_000

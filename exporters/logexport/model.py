@@ -26,6 +26,7 @@ INTERIM = "interim/"  # before the keys of a summary that training went past
 CARD, PRINTED_HISTORY = "card", "printed history"
 PRINTED_KINDS = frozenset({"notebook", "console", CARD, PRINTED_HISTORY})
 EVENTS, EVALUATION = "events", "evaluation"  # the second is an event file with no training
+WANDB, MLFLOW = "wandb", "mlflow"  # a run in that tracker's own folder
 EVENT_KINDS = frozenset({EVENTS, EVALUATION})
 # What the Trainer's summary record has, and the fields of a state that move as a run grows.
 SUMMARY_KEYS = frozenset(
@@ -161,7 +162,19 @@ class Origin(NamedTuple):
     is_in_root: bool = False  # of its output folder
     position: tuple[int, int] = (0, 0)  # of its group among all, and of its run in the group
     is_lesser: bool = False  # it is no output folder with a state or a model of its own
+    is_tracker_run: bool = False
     has_namesakes: bool = False  # its folder or file has other runs
+
+
+class TrackerRun(NamedTuple):
+    """How a tracker's own folder describes a run."""
+
+    id: str
+    name: str = ""
+    is_name_made_up: bool = False  # by the tracker
+    group: str = ""
+    tags: Mapping[str, str] = _EMPTY
+    began: float | None = None
 
 
 class FirstRecord(NamedTuple):
@@ -193,6 +206,7 @@ class Trace(NamedTuple):
     is_sample: bool = False  # its curves have only a few of their points
     files: tuple[str, ...] = ()  # that it was read from
     reasons: tuple[str, ...] = ()  # why each of them joined
+    tracker_run: TrackerRun | None = None
 
     @property
     def points(self) -> int:

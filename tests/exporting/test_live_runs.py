@@ -8,7 +8,7 @@ import sys
 import pytest
 from mlflow.entities import Metric, Param
 
-from logexport.backends.wandb.framing import frame
+from logexport.wandb_framing import frame
 from support.commands import DATA
 from support.wandbs import read_records
 

@@ -14,7 +14,7 @@ import pandas
 import wandb
 from wandb.proto.wandb_internal_pb2 import Record
 
-from logexport.backends.wandb.framing import frame
+from logexport.wandb_framing import frame
 from support.tracker import BaseTracker, held_run
 from support.wandb_standin import ENTITY, READER_KEY
 

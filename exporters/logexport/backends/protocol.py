@@ -110,6 +110,7 @@ class Plan(NamedTuple):
     key: str = ""  # that a new export of it would get
     last_loss: tuple[float, float] | None = None  # its lowest and highest value
     arguments: Mapping[str, Param] = {}  # a few that its live run would have too
+    live_id: str = ""  # its id in the tracker whose folder it was read from
 
 
 class Survey(NamedTuple):

@@ -38,7 +38,7 @@ class Live(NamedTuple):
 def plan_of(run: Run, key: str) -> Plan:
     last = _losses(run.trace).values[-1:]
     known = {name: run.params[name] for name in _TELLING_ARGUMENTS if name in run.params}
-    return Plan(key, neighbourhoods(last[0])[-1] if last else None, known)
+    return Plan(key, neighbourhoods(last[0])[-1] if last else None, known, _live_id(run))
 
 
 def already_live(run: Run, lives: list[Live], notes: list[str]) -> Result | None:
@@ -118,7 +118,8 @@ class LiveRuns:
         self._list()
         with self._mutex:
             for live in self._likely(run):
-                self._keep(live.name, live.location, _trace_of(self._destination.read_live(live)))
+                for trace in _traces_of(self._destination.read_live(live)):
+                    self._keep(live.name, live.location, trace)
                 del self._unread[live.id]
             verdicts = self._matcher.verdicts_on(run.trace)
         return [self._lives[at]._replace(reason=v.reason) for at, v in verdicts.items() if v.joins]
@@ -136,17 +137,20 @@ class LiveRuns:
                     self._keep(entry.run.name, folder, entry.run.trace)
             self._has_listed = True
 
-    def _keep(self, name: str, location: str, trace: Trace | None) -> None:
-        if trace:
-            trace = trace._replace(identity=trace.identity._replace(role="live"))
-            self._matcher.add(len(self._lives), trace)
-            self._lives.append(Live(name, location, trace))
+    def _keep(self, name: str, location: str, trace: Trace) -> None:
+        trace = trace._replace(identity=trace.identity._replace(role="live"))
+        self._matcher.add(len(self._lives), trace)
+        self._lives.append(Live(name, location, trace))
 
     def _likely(self, run: Run) -> list[LiveRun]:
         if not self._unread:
             return []
         losses = sorted(v for v in _losses(run.trace).values if v == v)
-        return [live for live in self._unread.values() if _is_worth_reading(live, run, losses)]
+        return [
+            live
+            for live in self._unread.values()
+            if live.id == _live_id(run) or _is_worth_reading(live, run, losses)
+        ]
 
 
 def _is_worth_reading(live: LiveRun, run: Run, losses: list[float]) -> bool:
@@ -172,10 +176,14 @@ def _losses(trace: Trace) -> Series:
     return trace.curves.get("loss") or trace.curves.get(LAST_LOSS, NO_POINTS)
 
 
-def _trace_of(log: LiveLog) -> Trace | None:
+def _live_id(run: Run) -> str:
+    return run.trace.tracker_run.id if run.trace.tracker_run else ""
+
+
+def _traces_of(log: LiveLog) -> list[Trace]:
     with suppress(SourceError):
-        return arguments.with_arguments(read_live_log(log.records, log.arguments)[-1])
-    return None
+        return list(map(arguments.with_arguments, read_live_log(log.records, log.arguments)))
+    return []
 
 
 def _plain(key: str) -> str:

@@ -15,6 +15,7 @@ from logexport.exporting.account import Provenance
 from logexport.exporting.labels import Labels, given_so_far, missing_labels, tags_named_as_facts
 from logexport.exporting.match import Match
 from logexport.exporting.naming import exported_finals, exported_series
+from logexport.matching.alignment import true_keys_of
 from logexport.merging.activity import status_of
 from logexport.merging.assemble import facts_of
 from logexport.merging.fields import shown_folder
@@ -39,6 +40,7 @@ def why_not_appendable(whole: Trace, match: Match) -> Obstacle | None:
         match.stored.damage: match.stored.damage,
         "holds steps that a resume abandoned": _holds_abandoned_steps(exported, match),
         "spells a metric as a table's column did": held.titled - {*whole.curves, *whole.finals},
+        "spells a metric as MLflow did": true_keys_of(held, whole),
         "has only the losses of a table's rows": (
             LAST_LOSS in exported and whole.has_every_loss and not held.has_every_loss
         ),

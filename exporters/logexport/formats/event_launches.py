@@ -1,31 +1,94 @@
-"""Parts an event file's records into trainings. Each call of `train()` writes its arguments."""
+"""Parts what a callback logged into trainings. Each call of `train()` announces its arguments.
+
+It serves event files, and the runs in W&B's and MLflow's own folders.
+"""
 
 from __future__ import annotations
 
+import math
 from bisect import bisect_left
 from collections.abc import Mapping, Sequence
 from itertools import pairwise
 from typing import NamedTuple
 
-from logexport import limits
-from logexport.formats.event_records import Announcement
-from logexport.normalize.keys import STEP, is_evaluation
-from logexport.normalize.table import Table
+from logexport.errors import SourceError
+from logexport.formats.event_records import has_usable_dates
+from logexport.model import EVALUATION, Identity, Settings, Trace
+from logexport.normalize.keys import DATE, ENDING, STEP, is_evaluation
+from logexport.normalize.records import normalize
+from logexport.normalize.table import Column, Table
+from logexport.normalize.values import to_number
+from logexport.sources.layout import ARGUMENTS
+
+
+class Launch(NamedTuple):
+    date: float  # 0 if it is unknown
+    settings: dict[str, Settings]  # by the name of the file that usually has them
 
 
 class Part(NamedTuple):
     """A training with its resumes, or an evaluation that no training in the file follows."""
 
     rows: range
-    launches: list[Announcement]
+    launches: list[Launch]
 
 
-def parts_of(table: Table, announcements: Mapping[int, Announcement]) -> list[Part]:
-    """`announcements` are the arguments in the file, by the row of the record that follows."""
+def traces_of_launches(
+    table: Table, launches: Mapping[int, Launch], opened: float | None, kind: str
+) -> list[Trace]:
+    """`launches` are by the row of the record that follows. `opened` is when logging began."""
+    columns = dict(table.columns)
+    steps = columns.pop("step", Column.of({}))
+    if len(steps.rows) < table.length:
+        raise SourceError("a record's step is no number")
+    if not has_usable_dates(columns[DATE].values):
+        del columns[DATE]
+    table = table._replace(columns=columns | {STEP: steps})
+    return [
+        trace for part in _parts_of(table, launches) for trace in _traces(table, part, opened, kind)
+    ]
+
+
+def _traces(whole: Table, part: Part, opened: float | None, kind: str) -> list[Trace]:
+    table = whole if len(part.rows) == whole.length else whole.of_rows(part.rows)
+    settings = part.launches[-1].settings if part.launches else {}
+    if not part.launches and _is_evaluation_job(table):
+        table.columns[ENDING] = Column.of({0: 1.0})
+    began = None
+    if DATE in table.columns:
+        dates = [table.columns[DATE].values[0], *(launch.date for launch in part.launches[:1])]
+        began = min(filter(None, dates)) if part.rows.start else opened
+    # It can stop anywhere, so no summary is assumed. A launch that logs a step again replaces it.
+    traces = normalize(table, in_checkpoint=True, is_appended=len(part.launches) > 1)
+    return [_described(trace, settings, began, kind) for trace in traces]
+
+
+def _is_evaluation_job(table: Table) -> bool:
+    """With no training before them, evaluations at one step are results and no curve."""
+    has_trained = not all(is_evaluation(key) for key in table.columns if key.endswith("loss"))
+    return not has_trained and len(set(table.columns[STEP].values)) == 1
+
+
+def _described(
+    trace: Trace, settings: dict[str, Settings], began: float | None, kind: str
+) -> Trace:
+    planned = to_number(settings.get(ARGUMENTS, {}).get("max_steps"))
+    # The callback logs the summary of every training that ends, so one without it did not.
+    progress = trace.progress._replace(
+        planned_steps=planned if planned and planned > 0 else math.inf
+    )
+    return trace._replace(
+        identity=Identity(kinds=frozenset({kind if trace.curves else EVALUATION})),
+        progress=progress,
+        timing=trace.timing._replace(began=began),
+        settings=settings,
+        first_records=(),
+    )
+
+
+def _parts_of(table: Table, announcements: Mapping[int, Launch]) -> list[Part]:
     steps = table.columns[STEP].values
     starts = sorted(row for row in announcements if row < table.length) or [0]
-    if len(starts) > limits.RUNS_IN_A_LOG:
-        raise limits.too_many_runs()
     trainings = _trainings(starts, _first_steps(table, starts))
     # An evaluation at step 0 is the baseline of the training that follows it.
     cuts = [0, *(_before_step_0(steps, rows[0]) for rows in trainings[1:])]

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from copy import copy
@@ -12,21 +11,18 @@ from logexport import limits, tfrecord
 from logexport.errors import ForeignFileError, NoRunError, SourceError
 from logexport.formats.bookmarks import go_to_bookmark, set_bookmark
 from logexport.formats.content import BLOCK, Content, Format
-from logexport.formats.event_launches import Part, parts_of
+from logexport.formats.event_launches import Launch, traces_of_launches
 from logexport.formats.event_records import (
     ARGUMENTS_TAG,
     MODEL_TAG,
+    Announcement,
     EventReader,
     Record,
-    has_usable_dates,
 )
 from logexport.formats.objects import without_placeholders
 from logexport.formats.settings import parse_json_settings
-from logexport.model import EVALUATION, EVENTS, Identity, Settings, Trace, short_digest
-from logexport.normalize.keys import DATE, ENDING, STEP, is_evaluation
-from logexport.normalize.records import normalize
-from logexport.normalize.table import Column, Table, tabulate
-from logexport.normalize.values import to_number
+from logexport.model import EVENTS, Identity, Settings, Trace, short_digest
+from logexport.normalize.table import Table, tabulate
 from logexport.sources import layout
 from logexport.sources.files import File
 from logexport.sources.layout import ARGUMENTS, MODEL
@@ -49,9 +45,9 @@ def _read(content: Content) -> list[Trace]:
     files = _launch(content)
     reader, table = _tabulated(files)
     _check_marks(table, has_arguments=bool(reader.announcements))
-    table.columns[STEP] = table.columns.pop("step")
-    if not has_usable_dates(table.columns[DATE].values):
-        del table.columns[DATE]
+    if len(reader.announcements) > limits.RUNS_IN_A_LOG:
+        raise limits.too_many_runs()
+    launches = {row: _launch_of(own) for row, own in reader.announcements.items()}
     writer = layout.event_writer(content.file.name)
     names = frozenset(short_digest(file.name) for file in files)
     identity = Identity(
@@ -61,8 +57,7 @@ def _read(content: Content) -> list[Trace]:
     )
     traces = [
         trace._replace(identity=identity._replace(kinds=trace.identity.kinds))
-        for part in parts_of(table, reader.announcements)
-        for trace in _traces(table, part, reader.began)
+        for trace in traces_of_launches(table, launches, reader.began, EVENTS)
     ]
     return [trace.noting(_DAMAGED) if reader.is_damaged else trace for trace in traces]
 
@@ -136,26 +131,10 @@ def _check_marks(table: Table, has_arguments: bool) -> None:
         raise NoRunError("the event file has no numbers: training stopped before it logged any")
 
 
-def _traces(whole: Table, part: Part, opened: float | None) -> list[Trace]:
-    """`opened` is the date of the file's first event."""
-    table = whole if len(part.rows) == whole.length else whole.of_rows(part.rows)
-    texts = part.launches[-1].texts if part.launches else {}
+def _launch_of(announcement: Announcement) -> Launch:
+    texts = announcement.texts
     settings = {role: _settings(texts[tag]) for tag, role in _TEXTS.items() if tag in texts}
-    if not texts and _is_evaluation_job(table):
-        table.columns[ENDING] = Column.of({0: 1.0})
-    began = None
-    if DATE in table.columns:
-        dates = [table.columns[DATE].values[0], *(launch.date for launch in part.launches[:1])]
-        began = min(filter(None, dates)) if part.rows.start else opened
-    # It can stop anywhere, so no summary is assumed. A launch that logs a step again replaces it.
-    traces = normalize(table, in_checkpoint=True, is_appended=len(part.launches) > 1)
-    return [_described(trace, settings, began) for trace in traces]
-
-
-def _is_evaluation_job(table: Table) -> bool:
-    """With no training before them, evaluations at one step are results and no curve."""
-    has_trained = not all(is_evaluation(key) for key in table.columns if key.endswith("loss"))
-    return not has_trained and len(set(table.columns[STEP].values)) == 1
+    return Launch(announcement.date, {role: own for role, own in settings.items() if own})
 
 
 def _settings(text: str) -> Settings:
@@ -163,19 +142,3 @@ def _settings(text: str) -> Settings:
         with suppress(SourceError):
             return without_placeholders(parse_json_settings(text.encode()))
     return {}
-
-
-def _described(trace: Trace, settings: dict[str, Settings], began: float | None) -> Trace:
-    planned = to_number(settings.get(ARGUMENTS, {}).get("max_steps"))
-    # The callback logs the summary of every training that ends, so one without it did not.
-    progress = trace.progress._replace(
-        planned_steps=planned if planned and planned > 0 else math.inf
-    )
-    timing = trace.timing._replace(began=began)
-    return trace._replace(
-        identity=Identity(kinds=frozenset({EVENTS if trace.curves else EVALUATION})),
-        progress=progress,
-        timing=timing,
-        settings={role: values for role, values in settings.items() if values},
-        first_records=(),
-    )

@@ -48,8 +48,9 @@ def read_live_log(records: list[dict[str, Any]], arguments: Settings) -> list[Tr
         for key, value in without_placeholders(arguments).items()
         if not isinstance(value, dict | list) and not str(value).startswith(("[", "{", "("))
     }
-    traces = read_history([records], "live", {}, in_checkpoint=True, is_saved=False)
-    return [trace._replace(settings={layout.ARGUMENTS: plain_arguments}) for trace in traces]
+    *earlier, last = read_history([records], "live", {}, in_checkpoint=True, is_saved=False)
+    # In W&B, each Trainer of a process logs into one run, and overwrites its arguments.
+    return [*earlier, last._replace(settings={layout.ARGUMENTS: plain_arguments})]
 
 
 def settings_of(given: Any) -> dict[str, Any]:

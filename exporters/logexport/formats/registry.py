@@ -16,7 +16,10 @@ from logexport.sources.files import File, size_of
 from logexport.sources.places import companions
 
 # Modules of this package. The first that recognises a file reads it.
-FORMATS = ("events", "notebook", "json_lines", "state", "card", "console", "csv_table", "pasted")
+FORMATS = (
+    *("events", "wandb_run", "mlflow_run", "notebook", "json_lines", "state", "card", "console"),
+    *("csv_table", "pasted"),
+)
 _JSON_OPENING = re.compile(rb'(?:\[\s*)?\{\s*"')
 _SIGNS_IN_JSON = re.compile(rb'"(?:epoch|global_step|current_steps|cells|nbformat)')
 _SIGNS = re.compile(rb"epoch|_step|training loss|cells|nbformat|jupyter|jp-notebook|generated")

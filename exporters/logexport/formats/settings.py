@@ -32,7 +32,7 @@ def read_settings(files: Mapping[str, File], notes: list[str]) -> dict[str, Sett
 
 
 def parse_json_settings(data: bytes) -> dict[str, Any]:
-    return _within_limits(parse_json(data.decode(json.detect_encoding(data)).encode()))
+    return within_limits(parse_json(data.decode(json.detect_encoding(data)).encode()))
 
 
 def _read(file: File) -> dict[str, Any]:
@@ -46,11 +46,11 @@ def _read(file: File) -> dict[str, Any]:
     if file.name.endswith(".yaml"):
         from logexport.formats.yaml_text import parse_yaml  # PyYAML is slow to import
 
-        return _within_limits(parse_yaml(data))
+        return within_limits(parse_yaml(data))
     return parse_json_settings(data)
 
 
-def _within_limits(content: object) -> dict[str, Any]:
+def within_limits(content: object) -> dict[str, Any]:
     if not isinstance(content, dict):
         raise SourceError("it holds no settings by name")
     if next(islice(_values(content), limits.SIDE_FILE_VALUES, None), None):

@@ -6,16 +6,17 @@ from array import array
 from bisect import bisect_left, bisect_right
 from collections.abc import Iterator, Mapping
 
+from logexport.callbacks import as_mlflow_spells
 from logexport.matching.evaluations import placed_in
-from logexport.model import Series, Trace
+from logexport.model import MLFLOW, Series, Trace
 from logexport.normalize.rounding import alike
 
 
 def aligned(trace: Trace, other: Trace) -> Trace:
     """The trace as it would be if it were of the other's training."""
     if trace.is_evaluation and other.curves:
-        return placed_in(trace, other)
-    if trace.titled:
+        return placed_in(_respelled(trace, other) if trace.tracker_run else trace, other)
+    if trace.titled or MLFLOW in trace.identity.kinds:
         trace = _respelled(trace, other)
     if trace.progress.steps == "estimated" and other.progress.steps != "estimated":
         trace = _at_true_steps(trace, other)
@@ -28,7 +29,8 @@ def aligned(trace: Trace, other: Trace) -> Trace:
 def true_keys_of(trace: Trace, other: Trace) -> dict[str, str]:
     """The other's key for each that the trace knows only by its title in a table.
 
-    A title loses its key's case, and whether that began with `eval_` or `test_`.
+    A title loses its key's case, and whether that began with `eval_` or `test_`. So too for
+    the keys of a run in MLflow, which has replaced some signs.
     """
 
     def folded(key: str) -> str:
@@ -36,7 +38,15 @@ def true_keys_of(trace: Trace, other: Trace) -> dict[str, str]:
 
     keys = sorted({*other.curves, *other.finals} - other.titled, reverse=True)
     spelled = {folded(key): key for key in keys if key.startswith(("eval_", "test_"))}
-    return {key: spelled[folded(key)] for key in trace.titled if folded(key) in spelled}
+    true_keys = {key: spelled[folded(key)] for key in trace.titled if folded(key) in spelled}
+    if MLFLOW in trace.identity.kinds or trace.is_evaluation:
+        true_keys |= _as_before_mlflow({*trace.curves, *trace.finals}, keys)
+    return true_keys
+
+
+def _as_before_mlflow(own: set[str], others: list[str]) -> dict[str, str]:
+    spellings = {as_mlflow_spells(key): key for key in others if key not in own}
+    return {key: spellings[key] for key in own.difference(others) if key in spellings}
 
 
 def _respelled(trace: Trace, other: Trace) -> Trace:

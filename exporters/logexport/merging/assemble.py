@@ -84,7 +84,7 @@ def assemble(trace: Trace) -> Run:
     origin = trace.origins[0]
     trace = trace._replace(header=facts, settings={}, timing=timing)
     name = printable(origin.name) or "run"
-    return Run(name, origin.source, trace, params, given_name=_given_name(params))
+    return Run(name, origin.source, trace, params, given_name=_given_name(trace, params))
 
 
 def facts_of(trace: Trace) -> dict[str, Param]:
@@ -140,11 +140,24 @@ def _peak_rate(trace: Trace) -> dict[str, Param]:
     return {PEAK_RATE: float(f"{peak:.3g}")}
 
 
-def _given_name(params: Mapping[str, Param]) -> str:
-    """The `run_name`, unless it is only the output folder, as the Trainer long made it."""
-    name, folder = params.get("run_name"), str(params.get("output_dir") or "")
-    if not isinstance(name, str) or REDACTED in name or name.startswith((".", "/", "~")):
-        return ""
-    folder = folder.replace("\\", "/").rstrip("/")
-    is_folder = f"/{folder}".endswith("/" + name.replace("\\", "/").rstrip("/"))
-    return "" if is_folder else printable(name).strip()
+def _given_name(trace: Trace, params: Mapping[str, Param]) -> str:
+    """The name in its tracker or its `run_name`, unless that is only the output folder.
+
+    A run that only a tracker has takes the name that the tracker made up, or else that folder's.
+    """
+    tracked, is_only_tracked = trace.tracker_run, trace.origins[0].is_tracker_run
+    folder = str(params.get("output_dir") or "").replace("\\", "/").rstrip("/")
+    names = [params.get("run_name")]
+    if tracked and (is_only_tracked or not tracked.is_name_made_up):
+        names.insert(0, tracked.name)
+    own = (name for name in names if isinstance(name, str) and _is_own_name(name, folder))
+    return printable(
+        next(own, folder.rpartition("/")[2].strip(".") if is_only_tracked else "")
+    ).strip()
+
+
+def _is_own_name(name: str, folder: str) -> bool:
+    """The Trainer long made the output folder the name of a run that had none."""
+    if not name or REDACTED in name or name.startswith((".", "/", "~")):
+        return False
+    return not f"/{folder}".endswith("/" + name.replace("\\", "/").rstrip("/"))

@@ -53,6 +53,7 @@ def combine(first: Trace, second: Trace, verdict: Verdict) -> Trace:
         notes=tuple(dict.fromkeys(first.notes + second.notes)),
         files=first.files + second.files,
         reasons=first.reasons + second.reasons,
+        tracker_run=first.tracker_run or second.tracker_run,
     )
 
 

@@ -20,7 +20,7 @@ from logexport.formats.content import Intervals
 from logexport.formats.registry import read_traces
 from logexport.matching.alignment import aligned
 from logexport.matching.matcher import judge
-from logexport.merging import side_files
+from logexport.merging import side_files, tracker_runs
 from logexport.merging.activity import is_recent
 from logexport.merging.combine import readings_through
 from logexport.merging.merge import merge
@@ -207,7 +207,11 @@ class _Reading:
                 timing=trace.timing._replace(modified=trace.timing.modified or log.file.modified),
             )
             trace = side_files.with_files(trace, log.beside if has_own_folder else {})
-            described.append(with_resume(trace, self._group.place).noting(*log.notes))
+            place = self._group.place
+            if log.tracker_folder:
+                place = tracker_runs.output_folder(trace, log.tracker_folder)
+                trace = tracker_runs.described(trace, log.tracker_folder, place)
+            described.append(with_resume(trace, place).noting(*log.notes))
         return described
 
     def _repeats_a_state(self, log: Log) -> bool:
@@ -230,6 +234,8 @@ class _Reading:
             error, LfsPointerError | OSError
         )
         is_standard = layout.is_log(log.file.name)
+        if log.tracker_folder:
+            failed = failure(log.name, self._group.source, error)
         if log.is_named or (is_standard and not is_stray and not isinstance(error, NoRunError)):
             self.failures.append(failed)
         elif not isinstance(error, ForeignFileError):

@@ -81,7 +81,7 @@ class Selection:
 
     def tagged(self, run: Run, options: Options) -> tuple[Run, Options]:
         """With the run's own values for the fields in the tags and the group."""
-        tags = {}
+        tags = dict(run.trace.tracker_run.tags if run.trace.tracker_run else {})
         for key, value in options.tags.items():
             filled_key, run = self._filled(key, run)
             filled_value, run = self._filled(value, run)
@@ -114,6 +114,8 @@ class Selection:
 
 def _group_of(run: Run, name: str) -> str:
     """The runs of one folder or file are a group, and so are trials and folds in a folder each."""
+    if run.trace.tracker_run and run.trace.tracker_run.group:
+        return printable(run.trace.tracker_run.group)[-_LONGEST_GROUP:]
     if run.trace.origins and run.trace.origins[0].has_namesakes:
         return without_number(name)[-_LONGEST_GROUP:]
     is_trial = any(key.startswith("trial_params") for key in run.params)

@@ -13,14 +13,14 @@ from typing import NamedTuple
 
 from logexport.errors import SourceError, missing_extra
 from logexport.model import Failure
-from logexport.sources import layout, links
+from logexport.sources import layout, links, tracker_folders
 from logexport.sources.files import File, FileSystem, Listing, LocalFiles, read_once
 from logexport.sources.places import ROOT_STATE, Group, Log, Tree
 
 STANDARD_INPUT = "-"
 _NOTHING_FOUND = (
-    "no trainer_state*.json, and no other history, event file, notebook, console log or model "
-    "card of a Trainer, was found in this folder or below it"
+    "no trainer_state*.json, and no other history, event file, notebook, console log, model "
+    "card or tracker's run of a Trainer, was found in this folder or below it"
 )
 _DEEPEST_REMOTE_FOLDER = 40  # a web server can serve a link loop for ever
 
@@ -127,6 +127,10 @@ def _search(
         logs += filter(recogniser.has_marks, _possible_traces(system, folder, listing, recogniser))
         found += [tree.locate(file, folder, is_named=False) for file in logs]
         found += tree.saved_model(folder)
+        try:
+            found += tree.tracker_runs(folder)
+        except (OSError, SourceError) as error:
+            found.append((tree.identity(folder), failure(tree.name(folder), folder, error)))
     # The first of two copies names the run, so the source's own comes before those inside it.
     top_name = tree.name(top)
     return sorted(found, key=lambda pair: (pair[1].name != top_name, pair[1].name))
@@ -172,9 +176,12 @@ def _listings(
             continue
         if parts and not layout.ENVIRONMENT_MARKS.isdisjoint([*listing.files, *listing.folders]):
             continue
+        if tracker_folders.is_deleted(listing):
+            continue
         yield folder, parts, listing
+        read_whole = layout.MLFLOW_PARTS if tracker_folders.is_mlflow_run(listing) else ()
         for name in reversed(listing.folders):
-            if name not in layout.SKIPPED_FOLDERS:
+            if name not in layout.SKIPPED_FOLDERS and name not in read_whole:
                 pending.appendleft((system.join(folder, name), (*parts, name)))
         for name in listing.linked_folders:
             link = system.join(folder, name)

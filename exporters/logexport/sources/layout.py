@@ -8,6 +8,9 @@ STATE = "trainer_state.json"
 LINE_LOGS = ("trainer_log.jsonl", "logging.jsonl")
 CARD = "README.md"
 RUNNING_LOG = "running_log.txt"  # LLaMA-Factory's console log
+WANDB_OUTPUT, WANDB_CONFIG = "files/output.log", "files/config.yaml"  # in a run's folder
+MLFLOW_META = "meta.yaml"
+MLFLOW_PARTS = ("metrics", "params", "tags")  # the folders of a run
 
 MODEL = "config.json"
 ADAPTER = "adapter_config.json"
@@ -27,10 +30,10 @@ WEIGHTS = frozenset(
 # Jupyter keeps stale copies such as `trainer_state-checkpoint.json` in the second.
 SKIPPED_FOLDERS = frozenset(
     {".git", ".ipynb_checkpoints", "__MACOSX", "__pycache__", ".cache", ".tox", ".nox"}
-    | {".mypy_cache", ".pytest_cache", ".ruff_cache", "site-packages", "node_modules"}
+    | {".mypy_cache", ".pytest_cache", ".ruff_cache", "site-packages", "node_modules", ".trash"}
 )
 ENVIRONMENT_MARKS = frozenset({"pyvenv.cfg", "conda-meta"})
-_KNOWN_NAMES = WEIGHTS | ENVIRONMENT_MARKS | {*SIDE_FILES}
+_KNOWN_NAMES = WEIGHTS | ENVIRONMENT_MARKS | {*SIDE_FILES, MLFLOW_META}
 
 # A search does not even open these.
 _OTHER_ENDINGS = frozenset(
@@ -71,11 +74,17 @@ def is_events(name: str) -> bool:
     return "tfevents" in name
 
 
+def is_wandb(name: str) -> bool:
+    return name.endswith(".wandb") and not name.startswith("._")
+
+
 def is_wanted(name: str) -> bool:
     """Whether a file is of use to the traces beside it, or is one by its name."""
     if name.endswith(".json") and not name.startswith(("trainer_state", "log_history")):
         return name in _KNOWN_NAMES  # the usual file of a large data set, told quickly
-    return name in _KNOWN_NAMES or is_log(name) or is_console_name(name) or name.endswith(".ipynb")
+    if name in _KNOWN_NAMES or name.endswith((".ipynb", ".wandb")):
+        return True
+    return is_log(name) or is_console_name(name)
 
 
 def may_be_trace(name: str, is_local: bool) -> bool:

@@ -9,6 +9,7 @@ from typing import NamedTuple
 from logexport.errors import MissingFileError, SourceError
 from logexport.sources import layout
 from logexport.sources.files import File, FileSystem, Listing
+from logexport.sources.tracker_folders import RunFolder, TrackerFolders
 
 # Logs in the order in which they are read and may name a run.
 ROOT_STATE, ROOT_HISTORY, CHECKPOINT, LINES, EVENTS, PRINTED, COPY = range(7)
@@ -30,6 +31,7 @@ class Log(NamedTuple):
     is_in_root: bool = False
     is_named: bool = False  # by the user
     notes: tuple[str, ...] = ()
+    tracker_folder: RunFolder | None = None  # if it is a run in W&B's or MLflow's own folder
 
 
 class Group(NamedTuple):
@@ -62,6 +64,8 @@ class Group(NamedTuple):
 
 def companions(file: File, beside: Mapping[str, File]) -> list[File]:
     """The files of its folder that are read with it."""
+    if any("/" in path for path in beside):  # a tracker's folder, with only the files that count
+        return list(beside.values())
     if layout.is_events(file.name):
         return [other for name, other in beside.items() if layout.is_events(name)]
     streams = (layout.other_stream(file.name, to_error) for to_error in (False, True))
@@ -80,6 +84,7 @@ class Tree:
         self._with_logs: dict[str, bool] = {}
         self._probed: set[str] = set()
         self._notes: dict[str, str] = {}  # on a folder's side files
+        self._trackers = TrackerFolders(system, self._listing)
 
     def identity(self, folder: str) -> str:
         if folder not in self._identities:
@@ -97,6 +102,8 @@ class Tree:
 
     def locate(self, file: File, folder: str, is_named: bool) -> tuple[str, Group]:
         """A group of only this log, and what all groups of its output folder have in common."""
+        if of_tracker := self._tracker_run_of(file, folder, is_named):
+            return of_tracker
         output, checkpoint = self._above_checkpoints(folder)
         listing = self._listing(folder)
         is_listed = file.is_local or file.name in listing.files or file.name in listing.other_files
@@ -122,6 +129,28 @@ class Tree:
         if not layout.is_standard_log(file.name):
             return self._locate_own_name(log, output)
         return self._in_output(log, output)
+
+    def tracker_runs(self, folder: str, is_named: bool = False) -> list[tuple[str, Group]]:
+        """The group of a folder that W&B or MLflow keeps for a run."""
+        groups, runs = [], self._trackers.runs_in(folder)
+        for run in runs:
+            place, name = self.identity(folder), self.name(folder)
+            source = self._system.label(folder)
+            if len(runs) > 1:
+                place, source = os.path.join(place, run.file.name), run.file.label
+            log = Log(run.file, place, run.beside, name, (EVENTS, 0), (place,), ())
+            log = log._replace(is_named=is_named, tracker_folder=run)
+            groups.append((place + "\0tracker", Group(name, source, [log])))
+        return groups
+
+    def _tracker_run_of(self, file: File, folder: str, is_named: bool) -> tuple[str, Group] | None:
+        parent, name = self._system.split(folder)
+        if f"{name}/{file.name}" == layout.WANDB_OUTPUT:
+            runs = self.tracker_runs(parent, is_named)
+            return runs[0] if len(runs) == 1 else None
+        is_own = layout.is_wandb(file.name) or file.name == layout.MLFLOW_META
+        runs = self.tracker_runs(folder, is_named) if is_own else []
+        return next((run for run in runs if run[1].logs[0].file.name == file.name), None)
 
     def saved_model(self, folder: str) -> list[tuple[str, Group]]:
         """A group with no log, where the Trainer saved a model outside any other run's folder."""

@@ -9,12 +9,12 @@ from logexport.backends.files import server_lock_path
 from logexport.backends.mark import Mark
 from logexport.backends.mlflow import hosts, opening, packing
 from logexport.backends.mlflow.dialect import DIALECT
-from logexport.backends.mlflow.live import records_of
 from logexport.backends.mlflow.packing import MARK_TAG, SEAL_TAG, params_of
 from logexport.backends.mlflow.sqlite import SqliteStore, has_expected_shape, is_blank
 from logexport.backends.mlflow.store import Experiment, RunRow, Store
 from logexport.backends.mlflow.view import SharedView
 from logexport.backends.protocol import LiveLog, LiveRun, Points, Stored, Update
+from logexport.callbacks import mlflow_records
 from logexport.errors import DestinationError, ExportError
 
 _STATUSES = {"unfinished": "KILLED", "running": "RUNNING"}
@@ -76,9 +76,12 @@ class MlflowExporter:
         store, _ = self._writable()
         row = store.get_run(run.id)
         names = [name for name in row.latest if not name.startswith("system/")]
-        return LiveLog(
-            records_of({name: store.history(run.id, name) for name in names}), row.params
+        curves = {name: store.history(run.id, name) for name in names}
+        metrics = (
+            (list(zip(times, steps, strict=True)), {name: values})
+            for name, (steps, values, times) in curves.items()
         )
+        return LiveLog([record for _, record in mlflow_records(metrics)], row.params)
 
     def overview(self) -> tuple[str | None, str] | None:
         """The page of the experiment's runs, if the store has pages, and the experiment's id."""

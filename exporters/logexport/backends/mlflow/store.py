@@ -8,9 +8,10 @@ from contextlib import AbstractContextManager
 from typing import NamedTuple, Protocol
 
 from logexport.backends.protocol import Curves, Points
+from logexport.callbacks import OWN_TAG
 from logexport.errors import DestinationError
 
-KEY_TAG = "logexport.key"
+KEY_TAG = OWN_TAG
 PARENT_TAG = "mlflow.parentRunId"
 # Without this, MLflow 3 opens an experiment on its pages for traces.
 EXPERIMENT_TAGS = {"mlflow.experimentKind": "custom_model_development"}

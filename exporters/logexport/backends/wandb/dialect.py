@@ -3,10 +3,11 @@
 import os
 
 from logexport.backends.dialect import Dialect
+from logexport.callbacks import WANDB_STEP
 from logexport.errors import ExportError
 from logexport.model import FACTS, SUMMARY_KEYS, prefixed
 
-X_AXIS = "train/global_step"
+X_AXIS = WANDB_STEP
 HEADLINE = "headline/"  # in the summary, before the name of a curve that is summed up
 GROUP_TAG = "wandb.group"  # it is stored as the run's group
 _LONGEST_GROUP = 128

@@ -8,7 +8,8 @@ from typing import Any
 
 from logexport.backends.protocol import LiveLog, LiveRun, Plan
 from logexport.backends.wandb.dialect import X_AXIS
-from logexport.model import SUMMARY_KEYS, unprefixed
+from logexport.callbacks import wandb_record
+from logexport.model import SUMMARY_KEYS
 
 _LOSS = "train/loss"
 
@@ -38,7 +39,8 @@ def live_run(
 def live_log(
     rows: Iterable[Mapping[str, Any]], config: Mapping[str, Any], summary: Mapping[str, Any]
 ) -> LiveLog:
-    records = [_record(row) for row in rows if row.get(X_AXIS) is not None]
+    logged = ({name: v for name, v in row.items() if v is not None} for row in rows)
+    records = [record for row in logged if (record := wandb_record(row, row.values()))]
     # The callback sends only the epoch of the last record to the history.
     ending = next((record for record in records[::-1] if "loss" not in record), None)
     if "train_runtime" in summary and ending:
@@ -46,11 +48,3 @@ def live_log(
         bare = (record for record in records[::-1] if not any("loss" in key for key in record))
         next(bare, ending).update(finals)
     return LiveLog(records, dict(config))
-
-
-def _record(row: Mapping[str, Any]) -> dict[str, Any]:
-    record = {"step": row[X_AXIS]}
-    for name, value in row.items():
-        if name != X_AXIS and value is not None and (key := unprefixed(name)):
-            record[key] = value
-    return record

@@ -14,8 +14,8 @@ from typing import Any
 
 from logexport.backends.files import LOCK_NAME, remove_empty_folders, write_whole
 from logexport.backends.mark import KEY_PREFIX
-from logexport.backends.protocol import LiveLog, LiveRun, Points, Stored, Update
-from logexport.backends.wandb import live, records, rows, run_file
+from logexport.backends.protocol import Points, Stored, Update
+from logexport.backends.wandb import records, rows, run_file
 from logexport.backends.wandb.dialect import GROUP_TAG, check_group
 from logexport.backends.wandb.target import Target
 from logexport.model import short_digest
@@ -61,21 +61,10 @@ class OfflineExporter:
         keys = [part for part in self._folders if len(part) == _KEY.stop]
         return [stored for key in keys for stored in self.find(key)]
 
-    def find_live(self) -> list[LiveRun]:
+    def live_files(self) -> list[str]:
         """`WANDB_MODE=offline` puts the callback's runs into the same folder."""
-        found = []
-        for folder in self._run_folders():
-            if not self._is_export(folder):
-                run, config, summary, _ = run_file.contents(_file_of(folder))
-                if run.project == self._target.project:
-                    shown = run.display_name or run.run_id
-                    found.append(live.live_run(folder, shown, folder, config, summary))
-        return list(filter(None, found))
-
-    def read_live(self, run: LiveRun) -> LiveLog:
-        _, config, summary, history = run_file.contents(_file_of(run.location))
-        values = (records.values_of(row.item) for row in history)
-        return live.live_log(values, config, summary)
+        files = (_file_of(folder) for folder in self._run_folders() if not self._is_export(folder))
+        return [file for file in files if run_file.project_of(file) == self._target.project]
 
     def has_name(self, name: str) -> bool:
         return bool(self._existing(self._name_digest(name)))

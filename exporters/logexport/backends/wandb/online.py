@@ -22,7 +22,6 @@ from logexport.backends.wandb import live, records, rows
 from logexport.backends.wandb.connection import DeletedIdError
 from logexport.backends.wandb.core import Core
 from logexport.backends.wandb.dialect import DIALECT, HEADLINE
-from logexport.backends.wandb.framing import frame
 from logexport.backends.wandb.recent import RecentIds
 from logexport.backends.wandb.records import CONFIG_KEY, SEAL_KEY, Extent
 from logexport.backends.wandb.service import Filter, RemoteRun, Service
@@ -30,6 +29,7 @@ from logexport.backends.wandb.target import Target
 from logexport.errors import ChangedError, DestinationError, ExportError
 from logexport.model import short_digest
 from logexport.timeout import LONG_WAIT, timeout_seconds
+from logexport.wandb_framing import frame
 
 _FORESEEABLE_IDS = 10
 _TIMEOUTS_FOR_LIVE = 3
@@ -53,6 +53,7 @@ class OnlineExporter:
         wanted: list[Filter] = [_with_id(f"^({'|'.join(map(re.escape, keys))})")] if keys else []
         wanted += [{"display_name": {"$in": [*planned]}}, *live.filters_for(planned.values())]
         likely = [_ids_for(name, plan.key)[0] for name, plan in planned.items() if plan.key]
+        likely += {plan.live_id for plan in planned.values()} - {""}
         beginnings = tuple(keys)
 
         def is_needed(run_id: str) -> bool:

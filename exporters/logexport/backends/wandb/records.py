@@ -13,9 +13,10 @@ from logexport.backends.mark import Mark
 from logexport.backends.protocol import Stored, Update
 from logexport.backends.wandb.dialect import GROUP_TAG, HEADLINE, X_AXIS
 from logexport.backends.wandb.target import Target
+from logexport.callbacks import OWN_CONFIG_KEY
 from logexport.model import ListText, Param, json_text
 
-CONFIG_KEY = "logexport"
+CONFIG_KEY = OWN_CONFIG_KEY
 SEAL_KEY = "logexport.complete"
 _LONGEST_TAG = 64
 _KILLED = 255  # the exit code of an interrupted run

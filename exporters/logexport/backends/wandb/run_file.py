@@ -9,7 +9,7 @@ from __future__ import annotations
 import heapq
 import os
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from itertools import chain, groupby, islice, takewhile
 from operator import itemgetter
 from typing import IO, Any, NamedTuple
@@ -18,10 +18,18 @@ from wandb.proto.wandb_internal_pb2 import Record, RunRecord
 
 from logexport.backends import wire
 from logexport.backends.wandb import records, rows
-from logexport.backends.wandb.framing import BLOCK, filling_blocks, frame, record_after, unframe
 from logexport.errors import ExportError
+from logexport.wandb_framing import (
+    BLOCK,
+    PIECE_HEADER_BYTES,
+    DamagedError,
+    frame,
+    record_after,
+    unframe,
+)
 
 _HISTORY_RECORD = wire.opening(rows.HISTORY, 0)[:1]  # how the encoding of one begins
+_UNUSED_FIELD = 2000  # of a Record, which every reader passes over
 _LONG_RUN = 1000  # rows
 _COPIED_AT_ONCE = 8 * BLOCK
 
@@ -35,7 +43,7 @@ class KeptRows(NamedTuple):
 
 
 def kept_rows(path: str, first_new_step: float) -> KeptRows:
-    with open(path, "rb") as file:
+    with _opened(path) as file:
         ends = [file.tell() for _ in takewhile(lambda data: not _is_row(data), unframe(file))]
         start = record_after(file, ends[-1])
         stop = start if start % BLOCK else _row_before(file, start, first_new_step)
@@ -50,7 +58,7 @@ def content(
     row_count: int,
 ) -> Iterator[bytes]:
     is_long = kept.settled or row_count >= _LONG_RUN
-    yield (head := filling_blocks(opening) if is_long else b"".join(frame(opening)))
+    yield (head := _filling_blocks(opening) if is_long else b"".join(frame(opening)))
     open_rows: Iterable[bytes] = ()
     if kept.path:
         open_rows = _rows(kept.path, kept.settled.stop)
@@ -83,22 +91,39 @@ def row_values(path: str) -> Iterator[dict[str, str]]:
         yield {item.key: item.value_json for item in row.history.item}
 
 
-def contents(path: str) -> tuple[RunRecord, dict[str, Any], dict[str, Any], list[Any]]:
-    """The run, config, summary and rows of wandb's own file, as far as it was written."""
-    run, config, summary, history = RunRecord(), dict[str, Any](), dict[str, Any](), []
+def project_of(path: str) -> str | None:
+    """Of wandb's own file, whose run follows a header."""
     with suppress(ExportError, OSError):
-        for record in map(Record.FromString, _records(path)):
-            run = record.run if record.HasField("run") else run
-            config |= records.values_of([*record.run.config.update, *record.config.update])
-            summary |= records.values_of(record.summary.update)
-            history += [record.history] * record.HasField("history")
-    return run, config, summary, history
+        for record in map(Record.FromString, islice(_records(path), 2)):
+            if record.HasField("run"):
+                return str(record.run.project)
+    return None
+
+
+def _filling_blocks(records: list[bytes]) -> bytes:
+    """The start of a file, with its last record padded to the end of a block."""
+    gap = -sum(map(len, frame(records))) % BLOCK
+    longest_opening = len(wire.opening(_UNUSED_FIELD, BLOCK))
+    if gap < longest_opening:
+        gap += BLOCK - PIECE_HEADER_BYTES
+    padding = wire.nested(_UNUSED_FIELD, bytes(gap - longest_opening))
+    data = b"".join(frame([*records[:-1], records[-1] + padding]))
+    return data + bytes(-len(data) % BLOCK)
 
 
 def _records(path: str, at: int = 0) -> Iterator[bytes]:
-    with open(path, "rb") as file:
+    with _opened(path) as file:
         file.seek(at)
         yield from unframe(file)
+
+
+@contextmanager
+def _opened(path: str) -> Iterator[IO[bytes]]:
+    try:
+        with open(path, "rb") as file:
+            yield file
+    except DamagedError:
+        raise ExportError(f"{path} is damaged; delete its folder and export again") from None
 
 
 def _rows(path: str, at: int = 0) -> Iterator[bytes]:
