@@ -196,3 +196,47 @@ def sweep(root, runs, steps, begin_alike):
             history = list(records(steps, "plain", number))
             save(state, [*records(1, "plain", "all"), *history[1:]] if begin_alike else history)
     return Input(top, states)
+
+
+def wandb_file(root, steps):
+    """As wandb writes it: each row's values in any order, and a summary of them before it."""
+    from logexport.wandb_framing import frame
+    from support.run_folders import wandb_records
+
+    def messages():
+        draw = random.Random(steps)
+        for message in wandb_records(records(steps, "plain", f"wandb-{steps}"), LAUNCH):
+            if items := list(message.history.item):
+                draw.shuffle(items)
+                summary = type(message)(summary={"update": []})
+                for item in items:
+                    summary.summary.update.add(
+                        nested_key=item.nested_key, value_json=item.value_json
+                    )
+                yield summary.SerializeToString()
+                message = type(message)(history={"item": items})
+            yield message.SerializeToString()
+
+    path = root / f"wandb-of-{steps}/run-abcd1234.wandb"
+    if not path.exists():
+        path.parent.mkdir(parents=True)
+        path.write_bytes(b"".join(frame(messages())))
+    return Input(path, [path])
+
+
+@cache
+def mlruns(root, runs, steps=500):
+    """Each run has about as many params as the callback logs."""
+    from support.run_folders import save_mlflow_run
+
+    store, params = root / f"mlruns-of-{runs}-{steps}", {f"setting_{n}": n / 7 for n in range(145)}
+    for number in range(runs):
+        history = list(records(steps, "plain", f"mlruns-{number}"))
+        folder = store / f"1/{number:032x}"
+        save_mlflow_run(folder, history, LAUNCH + 9999 * number, f"out{number}", params)
+        (folder / "artifacts").mkdir()
+    experiment = (
+        "artifact_location: artifacts\nexperiment_id: '1'\nlifecycle_stage: active\nname: x\n"
+    )
+    (store / "1/meta.yaml").write_text(experiment)
+    return Input(store, [store])

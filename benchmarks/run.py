@@ -20,7 +20,16 @@ from pathlib import Path
 sys.path.append(str(Path(__file__).parents[1] / "tests"))
 
 import destinations as to
-from inputs import event_file, folders_with_events, haystack, one_log, output_folders, sweep
+from inputs import (
+    event_file,
+    folders_with_events,
+    haystack,
+    mlruns,
+    one_log,
+    output_folders,
+    sweep,
+    wandb_file,
+)
 from support import loopback
 from support.proxy import FaultyProxy
 from support.wandb_standin import StandIn
@@ -84,6 +93,9 @@ READERS = [
     ("inspect, event file of 20,000 steps", partial(event_file, steps=20_000), "tbparse"),
     ("inspect, console log of 100 MB", log(110_000, "console"), "read-console"),
     ("inspect, notebook of 50,000 rows", log(50_000, "notebook"), "read-html"),
+    ("inspect, .wandb file of 100,000 rows", partial(wandb_file, steps=100_000), "read-wandb"),
+    ("inspect, mlruns/ of 200 runs", partial(mlruns, runs=200), "read-mlruns"),
+    ("inspect, mlruns/ of 200 short runs", partial(mlruns, runs=200, steps=50), "read-mlruns"),
     ("inspect, 3 runs among 100,000 files", partial(haystack, files=100_000), "grep"),
 ]
 

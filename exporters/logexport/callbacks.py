@@ -6,8 +6,7 @@ It serves both a live run in a destination and a tracker's folder that is a sour
 from __future__ import annotations
 
 import re
-from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from functools import lru_cache
 from typing import Any
 
@@ -18,7 +17,7 @@ OWN_CONFIG_KEY = "logexport"  # in W&B, where it marks an export
 OWN_TAG = "logexport.key"  # the same in MLflow
 
 Record = dict[str, Any]
-Stamp = tuple[float, int]  # a point's time and step
+Stamp = tuple[float, float]  # a point's time and step
 
 
 def wandb_record(names: Iterable[str], values: Iterable[Any]) -> Record | None:
@@ -28,23 +27,24 @@ def wandb_record(names: Iterable[str], values: Iterable[Any]) -> Record | None:
     return record if record.get("step") is not None and len(record) > 1 else None
 
 
-def mlflow_records(
-    metrics: Iterable[tuple[Sequence[Stamp], Mapping[str, Sequence[float]]]],
-) -> Iterator[tuple[float, Record]]:
-    """Each record with its time, in the order of logging. Metrics come in groups of equal stamps.
+def mlflow_rows(metrics: Sequence[Sequence[Stamp]]) -> tuple[list[Stamp], list[list[int]]]:
+    """The stamps of the records in the order of logging, and each metric's rows among them.
 
-    The values of one record have one stamp. Two records can too, but then a key repeats.
+    The values of one record have one stamp. Two records can too, but then a metric repeats it.
     """
-    records: dict[tuple[float, int, int], Record] = defaultdict(dict)
-    for stamps, columns in metrics:
-        repeats: Counter[Stamp] = Counter()
-        for stamp, values in zip(stamps, zip(*columns.values(), strict=True), strict=True):
-            records[*stamp, repeats[stamp]].update(zip(columns, values, strict=True))
-            repeats[stamp] += 1
-    for time, step, repeat in sorted(records):
-        record = records.pop((time, step, repeat))
-        record["step"] = step
-        yield time, record
+    numbered = [list(_with_repeats(stamps)) for stamps in metrics]
+    in_order = sorted(set().union(*numbered))
+    row_of = {point: row for row, point in enumerate(in_order)}
+    rows = [list(map(row_of.__getitem__, points)) for points in numbered]
+    return [stamp for stamp, _ in in_order], rows
+
+
+def _with_repeats(stamps: Sequence[Stamp]) -> Iterator[tuple[Stamp, int]]:
+    """Each stamp, with how often it came before."""
+    counts: dict[Stamp, int] = {}
+    for stamp in stamps:
+        counts[stamp] = count = counts.get(stamp, -1) + 1
+        yield stamp, count
 
 
 def as_mlflow_spells(key: str) -> str:

@@ -82,20 +82,22 @@ def order_by(rows: Sequence[Row], column: str, is_reversed: bool) -> list[int]:
     """The rows' positions: numbers, then text, then those that have no value.
 
     A metric's best comes first, and anything else goes upwards. Where the column is one metric
-    in some runs and another in others, each is ranked by itself, the commonest first.
+    in some runs and another in others, each is ranked by itself: evaluations first, and of
+    those the commonest.
     """
-    numbers: dict[tuple[str, bool], list[tuple[float, int]]] = defaultdict(list)
+    numbers: dict[tuple[bool, str, bool], list[tuple[float, int]]] = defaultdict(list)
     texts, others = [], []
     for at, row in enumerate(rows):
         value, metric = row.get(column), row.metrics.get(column, Metric("", None))
         if value is None or value != value:
             others.append(at)
         elif (number := as_number(value)) is not None:
-            numbers[metric.key, bool(metric.greater_is_better)].append((number, at))
+            numbers[metric.measure].append((number, at))
         else:
             texts.append((str(value), at))
     order = []
-    for (_, is_greater_better), own in sorted(numbers.items(), key=lambda item: -len(item[1])):
+    in_turn = sorted(numbers.items(), key=lambda item: (not item[0][0], -len(item[1])))
+    for (_, _, is_greater_better), own in in_turn:
         ranked = sorted(own, key=lambda pair: pair[0], reverse=is_greater_better != is_reversed)
         order += [at for _, at in ranked]
     by_text = sorted(texts, key=lambda pair: pair[0], reverse=is_reversed)

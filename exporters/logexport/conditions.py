@@ -99,5 +99,7 @@ def suggestion(name: str, known: Iterable[str]) -> str:
 
     names = sorted(set(known), key=lambda own: (len(own), own))
     near = [own for own in names if name.lower() in own.lower()][:_SUGGESTED]
-    near = near or get_close_matches(name, names, _SUGGESTED)
+    by_ending = {own.rpartition("/")[2]: own for own in reversed(names)}
+    alike = get_close_matches(name.rpartition("/")[2], by_ending, _SUGGESTED)
+    near = near or [by_ending[ending] for ending in alike]
     return f"; did you mean {' or '.join(map(printable, near))}?" if near else ""

@@ -10,7 +10,7 @@ from logexport.backends.dialect import Dialect
 from logexport.comparison import MAIN_PARAMS, Row, differing_params, result_columns
 from logexport.explanation import Explanation
 from logexport.exporting.naming import exported_finals, exported_series, name_metrics
-from logexport.exporting.overview import headline_names
+from logexport.exporting.overview import headline_names, summary_of
 from logexport.formats.csv_table import RUN_COLUMN
 from logexport.merging.activity import status_of
 from logexport.merging.assemble import facts_of
@@ -44,6 +44,7 @@ class LoadedRun:
         self.fields = Fields(run, options.params)
         self.params = self.fields.params
         self.headline = headline_names(self.fields.headline, names)
+        self.summed_up = summary_of(trace, self.fields.headline, names)
         self.facts = facts_of(trace)
         self.steps = trace.progress.steps
         self.clock = clock.kind

@@ -22,7 +22,7 @@ class DamagedError(ValueError):
 
 
 class CutOffError(DamagedError):
-    """The file ends within a record."""
+    """The file ends within a record. The argument is the offset at which that begins."""
 
 
 def frame(records: Iterable[bytes], at: int = 0) -> Iterator[bytes]:
@@ -57,30 +57,29 @@ def record_after(file: IO[bytes], at: int) -> int:
 
 def unframe(file: IO[bytes], largest: float = math.inf) -> Iterator[bytes]:
     """The records from where the file stands. One that is larger than `largest` is damage."""
-    if not file.tell() and (start := file.read(len(FILE_HEADER))) != FILE_HEADER:
-        raise CutOffError if FILE_HEADER.startswith(start) else DamagedError
+    if not file.tell() and (opening := file.read(len(FILE_HEADER))) != FILE_HEADER:
+        raise CutOffError(0) if FILE_HEADER.startswith(opening) else DamagedError()
     pieces: list[bytes] = []
-    room = BLOCK - file.tell() % BLOCK
+    at = record_start = file.tell()
     while True:
-        if room < PIECE_HEADER_BYTES:  # the rest of the block is padding
-            file.read(room)
-            room = BLOCK
+        if (room := BLOCK - at % BLOCK) < PIECE_HEADER_BYTES:  # the rest of the block is padding
+            at, room = at + len(file.read(room)), BLOCK
         if len(header := file.read(PIECE_HEADER_BYTES)) < PIECE_HEADER_BYTES:
             break
         checksum, length, kind = _PIECE_HEADER.unpack(header)
-        room -= PIECE_HEADER_BYTES + length
-        if kind > _LAST or room < 0 or len(pieces) * BLOCK > largest:
+        at += PIECE_HEADER_BYTES + length
+        if kind > _LAST or PIECE_HEADER_BYTES + length > room or at - record_start > largest:
             raise DamagedError
         if len(piece := file.read(length)) < length:
-            raise CutOffError
+            raise CutOffError(record_start)
         if zlib.crc32(piece, _KIND_CHECKSUMS[kind]) != checksum:
             raise DamagedError
         pieces.append(piece)
         if kind in (_WHOLE, _LAST):
             yield b"".join(pieces)
-            pieces = []
+            pieces, record_start = [], at
     if pieces or header:
-        raise CutOffError
+        raise CutOffError(record_start)
 
 
 def _piece(data: bytes, kind: int) -> bytes:

@@ -229,7 +229,7 @@ def test_links_name_the_workspace(mlflow_server):
         )
         done = command(*arguments, env={"MLFLOW_WORKSPACE": "team-a"})
     links = re.findall(r"http://\S+", done.stdout)
-    assert [link.endswith("&workspace=team-a") for link in links] == [True, True]
+    assert ["&workspace=team-a" in link for link in links] == [True, True]
 
 
 def test_a_quota_is_waited_out_with_a_word(mlflow_server, tmp_path):

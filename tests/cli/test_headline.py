@@ -64,6 +64,8 @@ def folder(top, **logs):
         ([{"step": 1, "objective/kl": 1, "objective/scores": 2}], "objective/scores objective/kl"),
         (dpo(1), "rewards/accuracies rewards/margins loss"),
         (evaluated(loss=1, gen_len=9, precision=1, f1=1, odd=1), "f1 precision loss odd loss"),
+        (evaluated(PER_f1=1, loss=1, overall_f1=1), "overall_f1 loss loss PER_f1"),
+        ([{"step": 1, "embedding_loss": 1}], "embedding_loss"),
         (evaluated(mean_token_accuracy=1, loss=1), "loss loss"),
     ],
 )
@@ -115,7 +117,7 @@ def test_one_run_leads_with_its_headline_and_folds_what_never_moves(tmp_path):
     assert [line.split()[0].removeprefix("train/") for line in lines[4:8]] == [
         *("reward", "rewards/answer/mean", "rewards/format/mean", "kl")
     ]
-    assert "Never moving: train/flat=3, train/clip_ratio/region_mean=0" in lines
+    assert "Never moving: train/clip_ratio/region_mean=0, train/flat=3" in lines
 
 
 @pytest.mark.parametrize("columns", [80, 100])
@@ -175,7 +177,7 @@ def test_a_run_is_called_by_the_name_that_only_it_was_given(
     tmp_path, monkeypatch, points_held_back
 ):
     monkeypatch.setattr(loading, "POINTS_HELD_BACK", points_held_back)
-    named(tmp_path, a="warm", b="twice", c="twice", d="./runs/d", e="runs/e", f=None)
+    named(tmp_path, a="warm", b="twice", c="twice", d="./runs/d", e="runs/e", f="b")
     assert [run.name for run in logexport.load(tmp_path)] == ["warm", "b", "c", "d", "e", "f"]
     assert [run.name for run in logexport.load(tmp_path, skip="a")] == ["b", "c", "d", "e", "f"]
 
@@ -209,12 +211,11 @@ def test_a_branch_names_its_parent_as_that_is_called(tmp_path):
 
 def test_further_trainings_of_a_folder_are_numbered(tensorboard, tmp_path):
     for seed in range(3):
-        tensorboard.export(
-            save_state(tmp_path / "me@home/out", training(6, seed) + summary(6)).parent
-        )
-    assert [run.name for run in tensorboard.runs()] == [
-        f"me@home/{n}out" for n in ("", "run-2@", "run-3@")
-    ]
+        records = training(2) + training(6, seed, after=2) + summary(6)
+        save_state(tmp_path / "me@home/out", records)
+        tensorboard.export(tmp_path)
+    expected = [f"me@home/{number}out" for number in ("", "run-2@", "run-3@")]
+    assert [run.name for run in tensorboard.runs()] == expected
 
 
 def test_folds_and_trials_are_a_group(tracker, tmp_path):
@@ -259,6 +260,21 @@ def test_the_peak_rate_is_a_param_once_warm_up_is_over():
         logexport.load(grpo(1, steps))[0].params.get("peak_learning_rate") for steps in (9, 11)
     ]
     assert peaks == [None, 1e-6]
+
+
+def test_a_peak_that_may_lie_between_two_points_is_left_out():
+    records = [{"step": 500 * n, "loss": 1, "learning_rate": (4 - n) * 1e-5} for n in (1, 2, 3)]
+    assert logexport.load(records)[0].params == {}
+
+
+def test_rewards_are_ranked_together_and_evaluations_before_training(tmp_path):
+    ppo = [{"step": 1, "objective/scores": 8}]
+    folder(tmp_path / "rl", a=grpo(1), b=ppo, c=grpo(3))
+    assert [row["name"] for row in table(tmp_path / "rl", "--sort=reward")] == ["b", "c", "a"]
+    assert [row["name"] for row in table(tmp_path / "rl", "--sort=-peak_lr")] == ["a", "c", "b"]
+    folder(tmp_path / "dpo", a=dpo(0.99), b=dpo(0.98), c=dpo(0.5, "eval_"))
+    assert [row["name"] for row in table(tmp_path / "dpo", "--sort=headline")] == ["c", "a", "b"]
+    assert "ranked apart" in shown(tmp_path / "dpo", "--sort=headline")
 
 
 def test_one_line_says_how_to_overlay_live_runs(mlflow_sqlite):

@@ -26,7 +26,7 @@ def test_native_names_give_what_the_live_callbacks_wrote(tracker):
     assert run.curves[loss][-1] == (24, pytest.approx(0.5550, abs=5e-5))
     assert run.finals["final/eval_clean_loss"] == pytest.approx(0.6883, abs=5e-5)
     if tracker.name == "wandb":
-        assert tracker.summary("out")["train_loss"] == live["summary"]["train_loss"]
+        assert tracker.summary("tiny-first")["train_loss"] == live["summary"]["train_loss"]
 
 
 def test_real_checkpoints_in_turn_equal_the_folder_once(tracker):

@@ -16,6 +16,7 @@ from logexport.cli.output import echo
 from logexport.cli.report import counted, styled
 from logexport.conditions import suggestion
 from logexport.errors import OptionError
+from logexport.merging.fields import with_best
 from logexport.model import listing, shown_value
 from logexport.normalize.headline import summed_up
 from logexport.normalize.keys import is_evaluation, is_measured
@@ -36,6 +37,7 @@ Point = tuple[float, float]  # a step and a value
 
 class Curve(NamedTuple):
     metric: str
+    measure: object  # equal for curves that belong on one chart
     points: list[Point]
     result: float  # as the table of runs has it
     is_noisy: bool
@@ -62,18 +64,21 @@ def curve_of(run: LoadedRun, metric: str) -> Curve | None:
     if not points:
         return None
     is_noisy = is_measured(key) and not is_evaluation(key)
-    result = summed_up(run.loaded.run.trace, key) if is_noisy else points[-1][1]
-    return Curve(name, _in_stretches(points, _MOST_POINTS), result, is_noisy)
+    result = summed_up(with_best(run.loaded.run.trace), key) if is_measured(key) else points[-1][1]
+    measure = run.fields.headline.of_key(key).measure
+    return Curve(name, measure, _in_stretches(points, _MOST_POINTS), result, is_noisy)
 
 
 def draw(wanted: str, runs: list[tuple[str, Curve | None]], known: list[str]) -> None:
     """Of runs whose headlines differ, it draws those that have the commonest."""
-    metrics = Counter(curve.metric for _, curve in runs if curve)
-    if not metrics:
+    curves = [(name, curve) for name, curve in runs if curve]
+    if not curves:
         choice = suggestion(wanted, known) or f"; there are: {listing(known, 12)}"
         raise OptionError(f"no run has a value of '{wanted}' to draw{choice}")
-    metric = metrics.most_common(1)[0][0] if wanted == HEADLINE else wanted
-    curves = [(n, c) for n, c in runs if c and (wanted != HEADLINE or c.metric == metric)]
+    if wanted == HEADLINE:
+        [(measure, _)] = Counter(curve.measure for _, curve in curves).most_common(1)
+        curves = [(name, curve) for name, curve in curves if curve.measure == measure]
+    metric = curves[0][1].metric if wanted == HEADLINE else wanted
     is_smoothed = len(curves) > 1 and any(_is_smoothed(curve) for _, curve in curves)
     lines = [
         _Line(number, name, _smoothed(curve) if is_smoothed else curve.points, curve.result)

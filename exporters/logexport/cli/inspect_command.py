@@ -161,6 +161,7 @@ def _describe(run: LoadedRun, is_detailed: bool) -> Description:
         "duration": run.duration,
         "modified": run.modified,
         "headline": run.headline,
+        "summed_up": {name: _strict(value) for name, value in run.summed_up.items()},
         "metrics": metrics,
         "finals": {name: _strict(value) for name, value in run.finals.items()},
         "best": {name: _strict(value) for name, value in run.best.items()},

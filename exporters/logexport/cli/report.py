@@ -123,7 +123,7 @@ def print_errors(errors: list[tuple[str, str]], runs: int) -> None:
     for name, error in errors:
         names_by_error.setdefault(error, []).append(name)
     lines = [_attributed(error, names, runs) for error, names in names_by_error.items()]
-    for line in lines if runs else ["no run is left after --skip and --where; loosen them"]:
+    for line in lines if runs else ["no run is left after --skip or --where; loosen it"]:
         echo(f"{styled('error:', 'red')} {line}", err=True)
 
 
@@ -154,7 +154,8 @@ def counted(number: int, noun: str) -> str:
 
 
 def _attributed(text: str, names: list[str], runs: int) -> str:
-    if runs == 1 or (len(names) == 1 and names[0] in text.partition(": ")[0]):
+    subject = text.partition(": ")[0]  # an error begins with its file
+    if runs == 1 or (len(names) == 1 and f"/{names[0]}/" in f"/{subject}/"):
         return text
     if len(names) == 1:
         return f"{names[0]}: {text}"

@@ -12,7 +12,7 @@ from logexport.cli.report import counted, styled
 from logexport.comparison import MAIN_PARAMS
 from logexport.model import listing, shown_value
 from logexport.normalize.headline import direction_of
-from logexport.normalize.keys import is_measured
+from logexport.normalize.keys import is_evaluation, is_measured
 
 _LONGEST_VALUE = 70
 _MOST_METRICS = 14  # with the rest, about a screen
@@ -27,6 +27,7 @@ def show_run(run: dict[str, Any], all_params: bool) -> None:
         f"training: {run['training']}; time: {_time(run)}"
     )
     _print_curves(run["metrics"], run["headline"])
+    _print_summed_up(run)
     finals = sorted(
         (run["best"] | run["finals"]).items(),
         key=lambda final: (not is_measured(final[0]), direction_of(final[0]) is None),
@@ -74,6 +75,18 @@ def _print_curves(metrics: list[Metric], headline: list[str]) -> None:
         print_wrapped(f"Never moving: {listing(values, 4)}")
     if others := [metric["name"] for metric in moving[len(shown) :]]:
         print_wrapped(f"Also: {listing(others, 4)}; --include shows any")
+
+
+def _print_summed_up(run: dict[str, Any]) -> None:
+    """The numbers by which a table of runs would compare it, where they are not the last ones."""
+    last = {metric["name"]: metric["last_value"] for metric in run["metrics"]}
+    means = [
+        f"{name}={_value(value)}"
+        for name, value in run["summed_up"].items()
+        if value != last[name] and not is_evaluation(name)
+    ]
+    if means:
+        print_wrapped(f"Mean of the last tenth: {listing(means[:3])}")
 
 
 def _every_second_bar(sparkline: str) -> str:

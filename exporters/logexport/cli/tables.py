@@ -13,7 +13,8 @@ from logexport.cli.layout import print_notes, print_table, print_wrapped, screen
 from logexport.cli.output import echo
 from logexport.cli.report import counted
 from logexport.comparison import OWN_COLUMNS, Row, compared_fields, differing_params, result_columns
-from logexport.model import PEAK_RATE, listing
+from logexport.merging.fields import SHORT_NAMES
+from logexport.model import listing
 from logexport.normalize.headline import KINDS, OTHER
 from logexport.normalize.keys import BEST, is_evaluation
 from logexport.redact import printable
@@ -21,13 +22,6 @@ from logexport.redact import printable
 _LONGEST_CELL = 28
 _SHORTEST_NAME = 16
 _WORDY = ("Training", "Evaluation")
-_SHORT_NAMES = {
-    PEAK_RATE: "peak_lr",
-    "per_device_train_batch_size": "batch",
-    "gradient_accumulation_steps": "accumulation",
-    "num_train_epochs": "epochs",
-    "lr_scheduler_type": "schedule",
-}
 # A spreadsheet would take these for a formula, a number, a date or a truth value.
 _NOT_TEXT = r"(?i)\s*(?:[=+\-@']|[\d.][\d\s.,:/%e+-]*$|(?:true|false)$)"
 
@@ -44,13 +38,17 @@ def show_runs(
         own = [at for at, row in enumerate(rows) if row.kind is kind]
         title = f"Run ({kind.name})" if len(kinds) > 1 and kind is not OTHER else "Run"
         own_runs, own_rows = [runs[at] for at in own], [rows[at] for at in own]
-        columns = {title: [run["name"] for run in own_runs]} | _results(own_runs, own_rows)
+        columns = {title: [run["name"] for run in own_runs]} | _results(own_runs, own_rows, wanted)
         left_out += _print_fitted(columns, own_rows, wanted, all_params)
     points = counted(sum(run["points"] for run in runs), "point")
     echo("")
     print_wrapped(
         f"{counted(len(runs), 'run')}, {points}. A training metric is the mean of its last tenth."
     )
+    if any(_ranks_several_metrics(rows, field) for field in wanted):
+        print_wrapped(
+            "Runs with different metrics are ranked apart; --sort eval/NAME ranks by one."
+        )
     if left_out:
         others = listing(list(dict.fromkeys(left_out)))
         print_wrapped(f"These differ too: {others}; --params and --csv have all")
@@ -72,7 +70,7 @@ def _as_text(value: object) -> object:
     return "'" * bool(re.match(_NOT_TEXT, text := printable(value))) + text
 
 
-def _results(runs: list[dict[str, Any]], rows: list[Row]) -> Columns:
+def _results(runs: list[dict[str, Any]], rows: list[Row], wanted: list[str]) -> Columns:
     """For runs of one kind. A column that none of them has a value in is left out."""
     columns = {
         "Steps": [
@@ -82,11 +80,16 @@ def _results(runs: list[dict[str, Any]], rows: list[Row]) -> Columns:
         "Training": [_cell(row.get("training")) for row in rows],
     }
     kind = rows[0].kind
-    if kind is OTHER or any(map(_has_chosen_another, rows)):
+    if kind is OTHER or "eval" in wanted or any(map(_has_chosen_another, rows)):
         columns |= _evaluations(rows)
     for field, title in compared_fields(kind).items():
         columns |= _topic(rows, field, title)
     return {heading: cells for heading, cells in columns.items() if any(cells)}
+
+
+def _ranks_several_metrics(rows: list[Row], field: str) -> bool:
+    measures = {(row.kind, row.metrics[field].measure) for row in rows if field in row.metrics}
+    return len(measures) > len({kind for kind, _ in measures})
 
 
 def _has_chosen_another(row: Row) -> bool:
@@ -113,7 +116,7 @@ def _evaluations(rows: list[Row]) -> Columns:
     ]
     values = [_cell(row.get("eval")) for row in rows]
     if len(distinct := set(filter(None, kinds))) <= 1:
-        return {kind.capitalize(): values for kind in distinct}
+        return {kind[0].upper() + kind[1:]: values for kind in distinct}
     brief = (_cut(kind.replace("last ", "", 1).replace("eval_", "", 1), 14) for kind in kinds)
     return {"Evaluation": [f"{value} {kind}" for value, kind in zip(values, brief, strict=True)]}
 
@@ -140,7 +143,7 @@ def _print_fitted(
 
 
 def _param(rows: list[Row], key: str) -> Columns:
-    return {_SHORT_NAMES.get(key, key): [_cell(row.get(key)) for row in rows]}
+    return {SHORT_NAMES.get(key, key): [_cell(row.get(key)) for row in rows]}
 
 
 def _with_names_cut(columns: Columns) -> Columns:

@@ -120,7 +120,7 @@ def _trainings(starts: list[int], first_steps: list[float]) -> list[list[int]]:
     trainings: list[list[int]] = []
     first_step = float("inf")
     for start, step in zip(starts, first_steps, strict=True):
-        if step <= first_step:
+        if not trainings or step <= first_step:
             trainings.append([])
             first_step = step
         trainings[-1].append(start)

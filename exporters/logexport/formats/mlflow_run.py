@@ -2,13 +2,16 @@
 
 from __future__ import annotations
 
+import math
 import re
+import struct
 from array import array
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping
 from contextlib import suppress
-from itertools import batched
 from typing import Any
+
+import jiter
 
 from logexport import callbacks, limits
 from logexport.errors import ForeignFileError, NoRunError, SourceError
@@ -19,18 +22,15 @@ from logexport.formats.python_text import parse_python
 from logexport.formats.settings import within_limits
 from logexport.model import MLFLOW, Trace, TrackerRun
 from logexport.normalize.keys import DATE
-from logexport.normalize.table import tabulate
+from logexport.normalize.table import Column, Table, packed, pick, table_of
 from logexport.sources import layout
-from logexport.sources.files import File
+from logexport.sources.files import File, start_of
 from logexport.sources.tracker_folders import mlflow_date
 
-_CHUNK_RECORDS = 1024
 _CONSTANTS = {"None": None, "True": True, "False": False}
 _NUMBER = re.compile(r"-?(?:0|[1-9]\d{0,17})(\.\d+)?(e[-+]\d+)?")  # as Python prints one
 _ALWAYS_TEXT = ("run_name", "output_dir")
 _MADE_UP_NAME = r"[a-z]+-[a-z]+-\d{1,4}"  # such as `bald-calf-86`
-
-Stamps = tuple[bytes, bytes]  # a metric's times and steps, as its file spells them
 
 
 def _recognises(content: Content) -> bool:
@@ -51,7 +51,7 @@ def _read(content: Content) -> list[Trace]:
     run = _described(content.file, _texts(tags))
     arguments = within_limits({key: _param(key, text) for key, text in _texts(params).items()})
     launches = {0: Launch(run.began or 0, tracker_runs.settings_of(arguments))} if params else {}
-    table = tabulate(batched(_records(metrics), _CHUNK_RECORDS, strict=False), {})
+    table = _table(metrics)
     return tracker_runs.traces_of_run(table, launches, run, MLFLOW)
 
 
@@ -65,11 +65,8 @@ def _part(files: Mapping[str, File], folder: str) -> dict[str, File]:
 
 
 def _texts(files: Mapping[str, File]) -> dict[str, str]:
-    texts = {}
-    for key, file in files.items():
-        with file.open() as stream:
-            texts[key] = stream.read(4 * limits.PARAM_CHARACTERS).decode(errors="replace")
-    return texts
+    longest = 4 * limits.PARAM_CHARACTERS
+    return {key: start_of(file, longest).decode(errors="replace") for key, file in files.items()}
 
 
 def _described(meta: File, tags: Mapping[str, str]) -> TrackerRun:
@@ -96,36 +93,55 @@ def _param(key: str, text: str) -> Any:
     return value if isinstance(value, list | dict) else text
 
 
-def _records(metrics: Mapping[str, File]) -> Iterator[callbacks.Record]:
-    groups: dict[Stamps, dict[str, Sequence[float]]] = defaultdict(dict)
-    for key, file in metrics.items():
-        if not key.startswith("system/"):  # the machine's load
-            stamps, values = _points(key, file)
-            groups[stamps][key] = values
+def _table(metrics: Mapping[str, File]) -> Table:
+    """Metrics that were logged together have equal times and steps, which are worked on once."""
+    groups: dict[bytes, dict[str, array[float]]] = defaultdict(dict)
     try:
-        stamped = [(_parsed(*stamps), columns) for stamps, columns in groups.items()]
+        for key, file in metrics.items():
+            if not key.startswith("system/") and (
+                lines := _whole_lines(file)
+            ):  # the machine's load
+                spelled_stamps, values = _points(lines)
+                groups[spelled_stamps][key] = values
+        stamps = list(map(_stamps, groups))
     except ValueError:
-        raise SourceError("a metric's file has a time or a step that is no whole number") from None
-    for milliseconds, record in callbacks.mlflow_records(stamped):
-        record[DATE] = milliseconds / 1000
-        yield record
+        raise SourceError("the file of a metric is damaged; restore it, or delete it") from None
+    in_order, all_rows = callbacks.mlflow_rows(stamps)
+    columns = {}
+    for rows, group in zip(all_rows, groups.values(), strict=True):
+        order = sorted(range(len(rows)), key=rows.__getitem__)  # threads can log out of turn
+        is_in_turn, own_rows = order == list(range(len(rows))), array("I", sorted(rows))
+        for key, values in group.items():
+            columns[key] = Column(
+                own_rows, values if is_in_turn else packed("d", pick(values, order))
+            )
+    every_row = array("I", range(len(in_order)))
+    columns["step"] = Column(every_row, array("d", [step for _, step in in_order]))
+    columns[DATE] = Column(every_row, array("d", [time / 1000 for time, _ in in_order]))
+    return table_of(len(in_order), columns)
 
 
-def _points(key: str, file: File) -> tuple[Stamps, array[float]]:
-    """A line has a time, a value and a step. One that is still being written is left out."""
-    with file.open() as stream:
-        text = stream.read(limits.MLFLOW_RUN_BYTES).rpartition(b"\n")[0]
-    words = text.split()
-    if words and len(words) != 3 * (text.count(b"\n") + 1):  # a line can also name a data set
-        words = [word for line in text.splitlines() for word in line.split()[:3]]
-    with suppress(ValueError):
-        if len(words) % 3 == 0:
-            values = array("d", map(float, words[1::3]))
-            return (b" ".join(words[::3]), b" ".join(words[2::3])), values
-    raise SourceError(f"the file of the metric '{key}' is damaged")
+def _whole_lines(file: File) -> bytes:
+    """Without one that is still being written."""
+    return start_of(file, limits.MLFLOW_RUN_BYTES).rpartition(b"\n")[0].strip()
 
 
-def _parsed(times: bytes, steps: bytes) -> list[callbacks.Stamp]:
-    if max(map(len, [b"", *times.split(), *steps.split()])) > 18:
+def _points(lines: bytes) -> tuple[bytes, array[float]]:
+    """A line has a time, a value and a step. Gives the text without the values, and the values."""
+    parts = lines.split(b" ")  # a step stays joined to the next line's time
+    if len(parts) != 2 * lines.count(b"\n") + 3:  # a line can go on to name a data set
+        points = (line.split() for line in lines.splitlines() if line.strip())
+        parts = b"\n".join(b" ".join((t, v, s)) for t, v, s, *_ in points).split(b" ")
+    texts = parts[1::2]
+    # As a rule they are JSON, which is quicker to read. `nan` and `inf` are not.
+    with suppress(ValueError, struct.error, OverflowError):
+        if len(values := jiter.from_json(b"[%b]" % b",".join(texts))) == len(texts):
+            return b" ".join(parts[::2]), packed("d", values)
+    return b" ".join(parts[::2]), array("d", map(float, texts))
+
+
+def _stamps(spelled: bytes) -> list[callbacks.Stamp]:
+    numbers = list(map(float, spelled.split()))
+    if len(numbers) != 2 * spelled.count(b" ") or not math.isfinite(sum(numbers)):
         raise ValueError
-    return list(zip(map(int, times.split()), map(int, steps.split()), strict=True))
+    return list(zip(numbers[::2], numbers[1::2], strict=True))

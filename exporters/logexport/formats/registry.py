@@ -83,7 +83,7 @@ def _read_traces(
 
 def _what_it_is(head: str) -> str:
     if not head.strip():
-        return "the file is empty"
+        return "the file is empty; if it is a copy, copy it again"
     if "\0" in head[:1000]:
         return "this is a binary file, and neither a log nor an event file"
     if re.search(r"\{'[^\n]{1,9999}'step': ", head):

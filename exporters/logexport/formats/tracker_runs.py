@@ -11,7 +11,10 @@ from logexport.model import Identity, Settings, Trace, TrackerRun, short_digest
 from logexport.normalize.table import Table
 from logexport.sources import layout
 
+NO_NUMBERS = "the run has no numbers: training stopped before any were written"
 OTHER_FRAMEWORK = "no Trainer logged this, and other programs' runs are left out"
+# What wandb records of the machine, and what the callback adds after it has announced a launch.
+_NO_SETTINGS = ("_wandb", "model/num_parameters")
 _TRAINERS_ARGUMENTS = {"output_dir", "per_device_train_batch_size"}
 
 
@@ -21,7 +24,7 @@ def are_trainers_arguments(config: Settings) -> bool:
 
 def settings_of(config: Settings) -> dict[str, Settings]:
     """The callbacks log the arguments, the model's settings and an adapter's all as one."""
-    arguments = without_placeholders({k: v for k, v in config.items() if k != "_wandb"})
+    arguments = without_placeholders({k: v for k, v in config.items() if k not in _NO_SETTINGS})
     settings: dict[str, Settings] = {layout.ARGUMENTS: arguments}
     if "_name_or_path" in arguments:
         settings[layout.MODEL] = {"_name_or_path": arguments.pop("_name_or_path")}
@@ -39,7 +42,7 @@ def traces_of_run(
 ) -> list[Trace]:
     """A tracker's run stands for its launches as an event file does."""
     if not table.length:
-        raise NoRunError("the run has no numbers: training stopped before it logged any")
+        raise NoRunError(NO_NUMBERS)
     own = short_digest(run.id)
     identity = Identity(launches=frozenset({(own, 0)}), event_files=frozenset({own}))
     return [

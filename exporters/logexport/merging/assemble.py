@@ -29,6 +29,7 @@ from logexport.normalize.params import cut_long_values, flatten_params, scrub
 from logexport.redact import REDACTED, printable
 from logexport.sources import layout
 
+_NEAR_THE_PEAK = 0.9
 _HEADER_PARAMS = (
     *("max_steps", "num_train_epochs", "train_batch_size", "logging_steps", "eval_steps"),
     *("save_steps", "trial_name", "trial_params"),
@@ -44,9 +45,7 @@ def named(traces: list[Trace], source: str) -> list[Trace]:
         namesakes[trace.origins[0].name].append(at)
     renamed = list(traces)
     for name, own in namesakes.items():
-        # The first keeps the plain name. The others are numbered by when they began.
-        in_turn = sorted(own, key=lambda at: _beginning(traces[at]))
-        for number, at in enumerate(in_turn, 1):
+        for number, at in enumerate(_in_turn(traces, own), 1):  # the first keeps the plain name
             origin = (
                 traces[at]
                 .origins[0]
@@ -60,10 +59,11 @@ def named(traces: list[Trace], source: str) -> list[Trace]:
     return renamed
 
 
-def _beginning(trace: Trace) -> tuple[float, tuple[float, ...]]:
-    """The attempts in one printed log have the file's date, and their place in it."""
-    is_attempt = trace.is_printed and trace.identity.launches
-    return trace.timing.modified or 0.0 if is_attempt else trace.began, trace.origins[0].rank
+def _in_turn(traces: list[Trace], positions: list[int]) -> list[int]:
+    """By when they began, if all say. A file's date would not do, since a copy has another."""
+    if all(traces[at].timing.dates for at in positions):
+        return sorted(positions, key=lambda at: traces[at].began)
+    return sorted(positions, key=lambda at: traces[at].origins[0].rank)
 
 
 def assemble(trace: Trace) -> Run:
@@ -130,12 +130,12 @@ def _best_step(curve: Series, greater_is_better: bool) -> int | None:
 
 def _peak_rate(trace: Trace) -> dict[str, Param]:
     """The greatest logged learning rate. A param cannot change, so warm-up must be over."""
-    if trace.progress.lacks_start:
-        return {}
-    key = "learning_rate" if "learning_rate" in trace.curves else "lr"
-    rates = trace.curves.get(key, NO_POINTS).values
+    _, rates = trace.curves.get("learning_rate") or trace.curves.get("lr", NO_POINTS)
     peak = max(rates, default=0.0)
-    if not 0 < peak < math.inf or not (trace.is_finished or peak in rates[:-1]):
+    if trace.progress.lacks_start or not 0 < peak < math.inf or peak not in rates[:-1]:
+        return {}
+    # Where the rate falls quickly from point to point, its true peak may lie between two.
+    if rates[rates.index(peak) + 1] < _NEAR_THE_PEAK * peak:
         return {}
     return {PEAK_RATE: float(f"{peak:.3g}")}
 

@@ -11,7 +11,7 @@ from typing import cast
 
 from logexport.matching.points import position
 from logexport.merging.activity import status_of
-from logexport.model import Param, Run, Trace
+from logexport.model import PEAK_RATE, Param, Run, Trace
 from logexport.normalize.headline import Metric, headline_of, summed_up
 from logexport.normalize.keys import BEST, LAST_LOSS, is_evaluation, is_measured
 from logexport.normalize.names import canonical
@@ -20,6 +20,15 @@ from logexport.normalize.values import to_number
 from logexport.redact import printable
 
 MOST_PARENTS = 4
+# The headings of some params in a table. Each is a field too.
+SHORT_NAMES = {
+    PEAK_RATE: "peak_lr",
+    "per_device_train_batch_size": "batch",
+    "gradient_accumulation_steps": "accumulation",
+    "num_train_epochs": "epochs",
+    "lr_scheduler_type": "schedule",
+}
+_LONG_NAMES = {short: key for key, short in SHORT_NAMES.items()}
 
 
 def with_best(trace: Trace) -> Trace:
@@ -83,6 +92,8 @@ class Fields:
             return self.params[name]
         if name in trace.header:
             return cast("Param", trace.header[name])
+        if _LONG_NAMES.get(name) in self.params:
+            return self.params[_LONG_NAMES[name]]
         if key := self._curve_keys.get(name):
             return trace.curves[key].values[-1]
         return trace.finals[name.removeprefix("final/")]
@@ -93,7 +104,12 @@ class Fields:
             return self._summed[name]
         if name == "best_metric":
             return self.headline.chosen
-        if name in self._own or name in self.params or name in self._trace.header:
+        if (
+            name in self._own
+            or name in self.params
+            or name in _LONG_NAMES
+            or name in self._trace.header
+        ):
             return None
         key = self._curve_keys.get(name, name.removeprefix("final/").removeprefix(BEST))
         return self.headline.of_key(key)
@@ -103,7 +119,8 @@ class Fields:
         trace = self._trace
         curves = (canonical(trace.aliases.get(key, key)) for key in trace.curves)
         finals = (key if key.startswith(BEST) else f"final/{key}" for key in trace.finals)
-        return [*self._own, *self._summed, *curves, *finals, *self.params, *trace.header]
+        own = (name for name in self._own if name != "eval_metric" or "eval" in self._summed)
+        return [*own, *self._summed, *curves, *finals, *self.params, *trace.header]
 
     @property
     def planned_steps(self) -> int | None:

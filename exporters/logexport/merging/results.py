@@ -27,8 +27,8 @@ def with_results(run: Trace, results: Settings, file: File | None, is_only_run: 
     is_likely = verdict.joins and is_only_run and _is_later(run, results, file)
     if not (verdict.evidence.same_timings or is_likely):
         return run.noting(
-            f"{RESULTS} was left out, since it may be another run's; "
-            "if it is this one's, export the run from a folder that has no other"
+            f"{RESULTS} was left out, since neither its runtime nor its epoch and date show that "
+            "it is this training's; if it is an earlier one's, you can delete it"
         )
     reasons = (*run.reasons, f"{RESULTS} gave it final values, since {verdict.reason}")
     run = run.noting(*_notes(run, results))._replace(reasons=reasons)

@@ -7,6 +7,7 @@ another group may add to is held back until all are read.
 from __future__ import annotations
 
 import os
+from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from typing import NamedTuple
@@ -94,23 +95,21 @@ class Loader:
 
     def _named_runs_last(self, entries: Iterator[Entry]) -> Iterator[Entry]:
         """A run that its user named waits until it is known whether others have that name."""
-        waiting: list[Entry] = []
+        waiting: deque[Entry] = deque()
         points = 0
         for entry in entries:
             run = entry.run
+            if isinstance(run, Run):
+                self._given_names.add(self._prefixes.get(entry.position[0], "") + run.name, run)
             if isinstance(run, Failure) or not depends_on_others(run):
                 yield entry
                 continue
-            self._given_names.add(self._prefixes.get(entry.position[0], "") + run.name, run)
             points += run.trace.points
             if entry.read_again and points > POINTS_HELD_BACK:
                 entry = entry._replace(run=Failure(run.name, run.source, changed(run.source)))
             waiting.append(entry)
         while waiting:
-            entry = waiting.pop(0)
-            if isinstance(entry.run, Failure) and entry.read_again:
-                entry = entry._replace(run=entry.read_again() or entry.run)
-            yield entry
+            yield _with_its_run(waiting.popleft())
 
     def _selected(self, entry: Entry) -> Entry | None:
         selection, read = self._selection, entry.run
@@ -239,6 +238,13 @@ class Loader:
 def changed(source: str) -> str:
     """The error for a run that is no longer there when it is read again."""
     return f"{source} changed during the export; export again"
+
+
+def _with_its_run(entry: Entry) -> Entry:
+    """To spare memory, a waiting entry may hold only the failure for when its run is gone."""
+    if isinstance(entry.run, Failure) and entry.read_again:
+        return entry._replace(run=entry.read_again() or entry.run)
+    return entry
 
 
 def _is_outside(item: object) -> bool:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from functools import lru_cache
 from typing import NamedTuple
 
@@ -69,6 +69,17 @@ _LESS_IS_BETTER = (
     *("wer", "cer", "ter", "error", "err", "rmse", "mse", "mae", "mape", "fid", "ece", "brier"),
     *("perplexity", "ppl", "distance", "loss", "kl"),
 )
+_OF_ALL = (
+    "overall",
+    "macro",
+    "micro",
+    "weighted",
+    "mean",
+    "avg",
+    "average",
+    "match",
+    "correlation",
+)
 _SCORE_WORDS = (*_GREATER_IS_BETTER, *_LESS_IS_BETTER)
 # A trainer logs these of its own accord, or they describe the data.
 _NO_SCORE = r"(?:token_acc(?:uracy)?|entropy|len|length|samples|std|count|size|step)$"
@@ -78,6 +89,13 @@ class Metric(NamedTuple):
     key: str
     greater_is_better: bool | None
     topic: Topic | None = None  # none for an evaluation's own score
+
+    @property
+    def measure(self) -> tuple[bool, str, bool]:
+        """Equal for metrics that can be ranked against each other, as GRPO's and PPO's reward."""
+        is_of_topic = self.topic and self.topic.field and self.topic is not LOSS
+        name = self.topic.field if self.topic and is_of_topic else self.key
+        return is_evaluation(self.key), name, bool(self.greater_is_better)
 
 
 class Headline(NamedTuple):
@@ -152,12 +170,7 @@ def _by_the_table(keys: tuple[str, ...]) -> tuple[Kind, tuple[Metric, ...]]:
     fitting = (k for k in KINDS if any(re.fullmatch(k.known_by, stem) for stem in stems.values()))
     kind = next(fitting, OTHER)
     metrics = [metric for topic in kind.topics for metric in _about(topic, kind, stems)]
-    if kind is OTHER:
-        scores = list(_scores(stems))
-        known = [score for score in scores if score.greater_is_better is not None]
-        evaluated = [metric for metric in metrics if is_evaluation(metric.key)]
-        metrics = list(dict.fromkeys([*known, *evaluated, *scores, *metrics]))
-    return kind, tuple(metrics)
+    return kind, tuple(_in_order_of_scores(stems, metrics) if kind is OTHER else metrics)
 
 
 def _stems(measured: Sequence[str], keys: Sequence[str]) -> dict[str, str]:
@@ -172,6 +185,7 @@ def _about(topic: Topic, kind: Kind, stems: Mapping[str, str]) -> list[Metric]:
     keys = [key for key, stem in stems.items() if re.fullmatch(topic.pattern, stem)]
     if topic is LOSS:  # an evaluation of a named dataset may have no runtime to show the name
         keys += [key for key in stems if is_evaluation(key) and key.endswith("_loss")]
+        keys = keys or [key for key in stems if key.endswith("_loss")]  # as SetFit names its own
     in_order = sorted(
         dict.fromkeys(keys),
         key=lambda key: (is_evaluation(key) != kind.prefers_evaluation, key.startswith("test")),
@@ -179,17 +193,22 @@ def _about(topic: Topic, kind: Kind, stems: Mapping[str, str]) -> list[Metric]:
     return [Metric(key, topic.greater_is_better, topic) for key in in_order]
 
 
-def _scores(stems: Mapping[str, str]) -> Iterator[Metric]:
-    """What the evaluation measures beside its loss."""
+def _in_order_of_scores(stems: Mapping[str, str], losses: list[Metric]) -> list[Metric]:
+    """An evaluation's scores around its loss. Those of one class, such as `PER_f1`, come last."""
+    keys = [k for k in stems if is_evaluation(k) and not re.search(f"loss$|{_NO_SCORE}", k)]
+    details = {key: len(set(_words(stems[key])).difference(_SCORE_WORDS, _OF_ALL)) for key in keys}
 
     def rank(key: str) -> tuple[bool, int, int]:
-        words = _words(stems[key])
-        places = (_SCORE_WORDS.index(word) for word in words if word in _SCORE_WORDS)
-        return key.startswith("test"), min(places, default=len(_SCORE_WORDS)), len(words)
+        places = (_SCORE_WORDS.index(word) for word in _words(stems[key]) if word in _SCORE_WORDS)
+        return key.startswith("test"), details[key], min(places, default=len(_SCORE_WORDS))
 
-    for key in sorted(filter(is_evaluation, stems), key=rank):
-        if not key.endswith("loss") and not re.search(_NO_SCORE, key):
-            yield Metric(key, direction_of(stems[key]))
+    scores = [Metric(key, direction_of(stems[key])) for key in sorted(keys, key=rank)]
+    known = [score for score in scores if score.greater_is_better is not None]
+    fewest = min((details[score.key] for score in known), default=0)
+    leading = [score for score in known if details[score.key] == fewest]
+    evaluated = [loss for loss in losses if is_evaluation(loss.key)]
+    unknown = [score for score in scores if score.greater_is_better is None]
+    return list(dict.fromkeys([*leading, *evaluated, *unknown, *losses, *known]))
 
 
 def _chosen(trace: Trace, params: Mapping[str, Param]) -> Metric | None:

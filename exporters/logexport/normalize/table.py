@@ -101,7 +101,12 @@ def tabulate(
         if len(columns) + len(unusable) > limits.METRICS + 1:  # the step is no metric
             raise limits.too_many_metrics()
         length += len(batch.cells) // len(batch.keys) if isinstance(batch, Grid) else len(batch)
-    return Table(length, _share_rows(columns), sorted(unusable))
+    return table_of(length, columns, sorted(unusable))
+
+
+def table_of(length: int, columns: dict[str, Column], unusable: Sequence[str] = ()) -> Table:
+    """For a format that has its numbers in columns already."""
+    return Table(length, _share_rows(columns), list(unusable))
 
 
 def packed(typecode: str, numbers: Sequence[Any]) -> array[Any]:

@@ -115,9 +115,9 @@ class LocalFiles:
             name, full = entry.name, os.path.join(path, entry.name)
             if entry.is_dir(follow_symlinks=False):
                 listing.folders.append(name)
-            elif os.path.isdir(full):
+            elif entry.is_symlink() and os.path.isdir(full):
                 listing.linked_folders.append(name)
-            elif not os.path.isfile(full):  # a pipe is never opened, but a broken link is reported
+            elif not _is_file(entry):  # a pipe is never opened, but a broken link is reported
                 if wanted(name) and entry.is_symlink() and not os.path.exists(full):
                     listing.files[name] = File(name, full, None, partial(_open, full))
             elif wanted(name):
@@ -153,6 +153,22 @@ class LocalFiles:
 
     def label(self, path: str) -> str:
         return path or os.curdir
+
+
+def _is_file(entry: os.DirEntry[str]) -> bool:
+    return os.path.isfile(entry) if entry.is_symlink() else entry.is_file()
+
+
+def start_of(file: File, size: int) -> bytes:
+    """Up to so many of its first bytes. For a small local file, a buffer would take longest."""
+    if not file.is_local:
+        with file.open() as stream:
+            return stream.read(size)
+    descriptor = os.open(file.label, _READING)
+    try:
+        return os.read(descriptor, min(size, (file.size or 0) + FIRST_BYTES))  # it may have grown
+    finally:
+        os.close(descriptor)
 
 
 def _open(path: str) -> IO[bytes]:

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from logexport.errors import SourceError
 from logexport.sources import layout
-from logexport.sources.files import FIRST_BYTES, File, FileSystem, Listing
+from logexport.sources.files import FIRST_BYTES, File, FileSystem, Listing, start_of
 
 _WANDB_RUN = r"(?:offline-)?run-\d{8}_\d{6}-.+|latest-run"
 _DEEPEST_NAME = 32  # each slash in a metric's name is a folder
@@ -129,6 +129,6 @@ def _date(text: str, key: str) -> float | None:
 
 def _text_of(meta: File) -> str:
     """Its fields are plain, and a YAML parser would take longer than all the rest of a run."""
-    with suppress(OSError, SourceError), meta.open() as stream:
-        return stream.read(FIRST_BYTES).decode(errors="replace")
+    with suppress(OSError, SourceError):
+        return start_of(meta, FIRST_BYTES).decode(errors="replace")
     return ""

@@ -14,7 +14,7 @@ from logexport.backends.mlflow.sqlite import SqliteStore, has_expected_shape, is
 from logexport.backends.mlflow.store import Experiment, RunRow, Store
 from logexport.backends.mlflow.view import SharedView
 from logexport.backends.protocol import LiveLog, LiveRun, Points, Stored, Update
-from logexport.callbacks import mlflow_records
+from logexport.callbacks import mlflow_rows
 from logexport.errors import DestinationError, ExportError
 
 _STATUSES = {"unfinished": "KILLED", "running": "RUNNING"}
@@ -76,12 +76,13 @@ class MlflowExporter:
         store, _ = self._writable()
         row = store.get_run(run.id)
         names = [name for name in row.latest if not name.startswith("system/")]
-        curves = {name: store.history(run.id, name) for name in names}
-        metrics = (
-            (list(zip(times, steps, strict=True)), {name: values})
-            for name, (steps, values, times) in curves.items()
-        )
-        return LiveLog([record for _, record in mlflow_records(metrics)], row.params)
+        curves = [store.history(run.id, name) for name in names]
+        stamps, rows = mlflow_rows([list(zip(c.times, c.steps, strict=True)) for c in curves])
+        records: list[dict[str, float]] = [{"step": step} for _, step in stamps]
+        for name, own_rows, curve in zip(names, rows, curves, strict=True):
+            for at, value in zip(own_rows, curve.values, strict=True):
+                records[at][name] = value
+        return LiveLog(records, row.params)
 
     def overview(self) -> tuple[str | None, str] | None:
         """The page of the experiment's runs, if the store has pages, and the experiment's id."""

@@ -9,6 +9,7 @@ import time
 from collections import defaultdict
 from collections.abc import Iterator
 from functools import cache, cached_property
+from glob import escape, glob
 from math import inf
 from typing import Any
 
@@ -63,7 +64,8 @@ class OfflineExporter:
 
     def live_files(self) -> list[str]:
         """`WANDB_MODE=offline` puts the callback's runs into the same folder."""
-        files = (_file_of(folder) for folder in self._run_folders() if not self._is_export(folder))
+        found = glob(os.path.join(escape(self._folder), "*run-*-*", "*.wandb"))
+        files = (file for file in sorted(found) if not self._is_export(os.path.dirname(file)))
         return [file for file in files if run_file.project_of(file) == self._target.project]
 
     def has_name(self, name: str) -> bool:

@@ -27,15 +27,14 @@ def _recognises(content: Content) -> bool:
 
 def _read(content: Content) -> list[Trace]:
     if content.file is content.beside.get(layout.WANDB_OUTPUT):
-        return _of_output(content)
+        return _of_output_alone(content)
     try:
         traces = _of_run_file(content)
     except ForeignFileError:
         raise
     except NoRunError:
-        with suppress(OSError, SourceError):
-            if standing_in := _of_output(content):
-                return standing_in
+        if standing_in := _of_output(content):
+            return standing_in
         raise
     if traces[-1].progress.ended:
         return traces
@@ -65,6 +64,16 @@ def _of_run_file(content: Content) -> list[Trace]:
         raise NoRunError(tracker_runs.OTHER_FRAMEWORK)
     traces = tracker_runs.traces_of_run(table, reader.launches, reader.run, WANDB)
     return [trace.noting(_DAMAGED) if reader.is_damaged else trace for trace in traces]
+
+
+def _of_output_alone(content: Content) -> list[Trace]:
+    from logexport.formats import tracker_runs
+    from logexport.formats.wandb_run.output import config_in
+
+    if traces := _of_output(content):
+        return traces
+    is_trainers = tracker_runs.are_trainers_arguments(config_in(content.beside))
+    raise NoRunError(tracker_runs.NO_NUMBERS if is_trainers else tracker_runs.OTHER_FRAMEWORK)
 
 
 def _of_output(content: Content) -> list[Trace]:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Mapping
 
-from logexport.errors import NoRunError, UnknownStepsError
+from logexport.errors import UnknownStepsError
 from logexport.formats import console, tracker_runs
 from logexport.formats.content import BLOCK, Content, Intervals
 from logexport.formats.settings import read_settings
@@ -20,11 +20,10 @@ _LOST_LINES = (
 
 
 def read_output(content: Content) -> list[Trace]:
-    config = _config(content.beside)
+    """No traces if it has none of the Trainer's lines."""
     if not console.FORMAT.has_marks(content):
-        if tracker_runs.are_trainers_arguments(config):
-            raise NoRunError("the run has no numbers: training stopped before it logged any")
-        raise NoRunError(tracker_runs.OTHER_FRAMEWORK)
+        return []
+    config = config_in(content.beside)
     *earlier, last = console.read_console(content.as_utf8(), None, _intervals(content, config))
     if _has_lost_lines(content, last):
         raise UnknownStepsError(_LOST_LINES)
@@ -33,7 +32,7 @@ def read_output(content: Content) -> list[Trace]:
     return [*earlier, last]
 
 
-def _config(files: Mapping[str, File]) -> Settings:
+def config_in(files: Mapping[str, File]) -> Settings:
     """Each value stands under `value`."""
     own = {path: file for path, file in files.items() if path == layout.WANDB_CONFIG}
     items = read_settings(own, []).get(layout.WANDB_CONFIG, {})

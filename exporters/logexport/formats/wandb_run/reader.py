@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Iterable, Iterator
 from typing import IO, Any
 
@@ -20,7 +19,6 @@ from logexport.normalize.keys import DATE
 from logexport.wandb_framing import CutOffError, DamagedError, unframe
 
 _CHUNK_VALUES = 20_000
-_NAMES_A_FINAL_VALUE = re.compile(b"train_|total_flos")
 
 
 class Reader:
@@ -45,12 +43,12 @@ class Reader:
                 if record := self._take(messages.Record.FromString(data)):
                     chunk.append(record)
                     values += len(record)
-                self.offset = stream.tell()
                 if values >= _CHUNK_VALUES:
                     yield chunk
                     chunk, values = [], 0
-        except CutOffError:
-            pass  # it was killed, or is still being written
+            self.offset = stream.tell()
+        except CutOffError as cut:  # it was killed, or is still being written
+            [self.offset] = cut.args
         except (DamagedError, DecodeError):
             self.is_damaged = True
         yield chunk
@@ -59,7 +57,7 @@ class Reader:
         if history := message.history:
             return self._record_of(history)
         if summary := message.summary:
-            if _NAMES_A_FINAL_VALUE.search(summary):
+            if b"train_" in summary or b"total_flos" in summary:
                 self._take_summary(_values(messages.Items.FromString(summary).item))
         elif message.config:
             self._take_config(_values(messages.Items.FromString(message.config).item))
@@ -109,11 +107,11 @@ class Reader:
 def _row(history: bytes) -> tuple[list[str], list[Any]]:
     """A row's names and values. Parsing all values at once works unless one is nested or odd."""
     items = messages.Row.FromString(history).items
-    keys, nested_keys, texts = items.key, items.nested_key, items.value_json
+    keys, nested_keys, texts = items.key[:], items.nested_key[:], items.value_json[:]
     if len(texts) == len(keys) + len(nested_keys) and not (keys and nested_keys):
         values = _parsed(f"[{','.join(texts)}]")
         if values is not None and len(values) == len(texts):
-            return list(keys or nested_keys), values
+            return keys or nested_keys, values
     by_name = _values(messages.Items.FromString(history).item)
     return list(by_name), list(by_name.values())
 
