@@ -98,9 +98,8 @@ def _table(metrics: Mapping[str, File]) -> Table:
     groups: dict[bytes, dict[str, array[float]]] = defaultdict(dict)
     try:
         for key, file in metrics.items():
-            if not key.startswith("system/") and (
-                lines := _whole_lines(file)
-            ):  # the machine's load
+            is_machine_load = key.startswith("system/")
+            if not is_machine_load and (lines := _whole_lines(file)):
                 spelled_stamps, values = _points(lines)
                 groups[spelled_stamps][key] = values
         stamps = list(map(_stamps, groups))
