@@ -12,8 +12,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 from wandb.proto.wandb_internal_pb2 import Record
 
+from logexport.backends.wandb.run_file import _filling_blocks as filling_blocks
 from logexport.testing.logs import curves_of, save_state, summary, training
-from logexport.wandb_framing import BLOCK, filling_blocks, frame, unframe
+from logexport.wandb_framing import BLOCK, frame, unframe
 from support.commands import DATA, ROOT
 from support.commands import logexport as command
 from support.wandbs import IS_WANDB_0_28, X_AXIS, read_history, read_records

@@ -25,7 +25,8 @@ for source, tracker, options in json.load(sys.stdin):
 MISSED = {
     "0.1.0": {"two-stages": 1, "predict-job": 1, "llamafactory-ppo": 1, "three-folds": 2}
     | {"auto-batch-size": 1, "two-running-branches": 2},
-    "0.2.0": {"two-running-branches": 3, "events-restart-at-first-step": 1},
+    "0.2.0": {"two-running-branches": 3, "events-restart-at-first-step": 1}
+    | {"wandb": 2, "wandb-log-killed": 1},
 }
 
 

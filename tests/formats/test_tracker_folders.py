@@ -14,7 +14,7 @@ from wandb.proto import wandb_internal_pb2 as theirs
 import logexport
 from logexport import limits
 from logexport.formats.wandb_run import messages
-from logexport.testing.logs import curves_of, training
+from logexport.testing.logs import curves_of, save_state, training
 from logexport.wandb_framing import frame
 from support.commands import DATA
 from support.commands import logexport as command
@@ -295,3 +295,89 @@ def test_fuzzed_mlflow_files_give_runs_or_errors(tmp_path):
         outcomes |= {type(item).__name__ for item in logexport.scan(tmp_path)}
         path.write_bytes(before)
     assert outcomes == {"LoadedRun", "Failure"}
+
+
+def save_trainings(path, *trainings):
+    """Of one process, each with its records and its changed arguments."""
+    messages = wandb_records([], 1000)[:1]
+    for number, (records, arguments) in enumerate(trainings):
+        _, config, *rows = wandb_records(records, 1000 + 100 * number)
+        for key, value in arguments.items():
+            config.config.update.add(key=key, value_json=json.dumps(value))
+        messages += [config, *rows]
+    path.write_bytes(b"".join(frame(message.SerializeToString() for message in messages)))
+    return path
+
+
+def losses_at(steps, seed=0):
+    return [{"step": step, "epoch": step / 8, "loss": 1 / step + seed} for step in steps]
+
+
+def summary_at(step, runtime):
+    return {"step": step, "epoch": 1, "train_runtime": runtime, "total_flos": 1, "train_loss": 2}
+
+
+@pytest.mark.parametrize(
+    ("steps", "arguments", "count"),
+    [
+        ([8, 16, 24], {"logging_strategy": "epoch"}, 2),
+        ([8], {"logging_steps": 8}, 2),
+        ([6, 8], {"output_dir": "other"}, 2),
+        ([6, 8], {"seed": 2}, 2),
+        ([6, 8], {}, 1),
+    ],
+)
+def test_a_later_first_step_is_not_enough_for_a_resume(tmp_path, steps, arguments, count):
+    trainings = (losses_at([2, 4]), {}), (losses_at(steps, 1), arguments)
+    assert len(logexport.load(save_trainings(tmp_path / "run-a.wandb", *trainings))) == count
+
+
+def test_each_trial_has_its_own_arguments_also_after_one_that_logged_no_loss(tmp_path):
+    trials = [
+        ([summary_at(1, 3)], {"learning_rate": 0.1, "lora_r": 8}),
+        ([*losses_at([2, 4], 1), summary_at(4, 5)], {"learning_rate": 0.2}),
+        ([*losses_at([2, 4, 6], 2), summary_at(6, 7)], {"learning_rate": 0.3}),
+    ]
+    runs = logexport.load(save_trainings(tmp_path / "run-a.wandb", *trials))
+    assert sorted(
+        (r.facts["global_step"], r.params["learning_rate"], r.params.get("lora_r")) for r in runs
+    ) == [*((1, 0.1, 8), (4, 0.2, None), (6, 0.3, None))]
+
+
+@pytest.mark.parametrize("folder", FOLDERS)
+def test_results_after_two_trainings_go_to_neither(tmp_path, folder):
+    first, second = ([*losses_at([2, 4], seed), summary_at(4, 5 + seed)] for seed in (1, 2))
+    scores = [{"step": 4, "test_loss": v, "test_samples_per_second": 9} for v in (0.5, 0.6)]
+    if folder == "wandb":
+        save_trainings(tmp_path / "run-a.wandb", (first, {}), (second + scores, {}))
+    else:
+        for at, (records, out) in enumerate([(first, "a"), (second, "b"), (scores, None)], 1):
+            save_mlflow_run(tmp_path / f"mlruns/1/run{at}", records, 1000 * at, out)
+    found = logexport.scan(tmp_path)
+    runs = list(found)
+    assert ["final/test_loss" in run.finals for run in runs] == [False, False]
+    assert "which model each is of" in str([found.notes, *(run.notes for run in runs)])
+
+
+def test_a_prediction_that_only_the_tracker_has_is_kept(tmp_path):
+    records = [*losses_at([2, 4]), summary_at(4, 5)]
+    predicted, evaluated = ({"step": 4, "test_loss": value} for value in (0.5, 0.6))
+    save_wandb_run(tmp_path / "wandb", [*records, predicted, evaluated], 1000)
+    save_state(tmp_path / "out", [*records, evaluated])
+    [run] = logexport.load(tmp_path)
+    assert (run.finals["final/test_loss"], run.finals["final/test_loss_2"]) == (0.6, 0.5)
+
+
+def test_a_run_that_was_copied_on_windows_or_damaged_or_deleted(tmp_path):
+    folder = save_mlflow_run(tmp_path / "mlruns/1/run", losses_at([2, 4]), 1000)
+    [clean] = logexport.load(tmp_path)
+    for name in ("params/output_dir", "metrics/loss"):
+        (folder / f"{name}:Zone.Identifier").write_text("[ZoneTransfer]\nZoneId=3\n")
+    assert logexport.load(tmp_path)[0].params == clean.params
+    (folder / "metrics/loss").write_text("no number\n")
+    with pytest.raises(logexport.SourceError, match="metrics/loss is damaged"):
+        logexport.load(tmp_path)
+    meta = folder / "meta.yaml"
+    meta.write_text(meta.read_text().replace("active", "deleted"))
+    with pytest.raises(logexport.SourceError, match="deleted in MLflow"):
+        logexport.load(tmp_path)

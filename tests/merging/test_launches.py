@@ -22,7 +22,7 @@ EXPECTED = {
     "evaluate-before-and-after": {"out": (5, 60)},
     "auto-batch-size": {"out": (2, 24), "run-1@out": (2, 4)},
     "three-folds": {"out": (4, 32), "run-1@out": (4, 32), "run-2@out": (4, 32)},
-    "reused-folder": {"out": (4, 16), "run-2@out": (4, 32), "run-3@out": (4, 48)},
+    "reused-folder": {"out": (4, 16), "run-1@out": (4, 48), "run-2@out": (4, 32)},
     "sentence-transformers": {"out": (2, 24)},
     "evaluate-at-step-0": {"logs": (20, 200)},
     "events-restart-at-first-step": {"out": (20, 80), "run-2@out": (20, 20), "run-3@out": (20, 20)},

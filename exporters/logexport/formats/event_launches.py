@@ -89,7 +89,7 @@ def _described(
 def _parts_of(table: Table, announcements: Mapping[int, Launch]) -> list[Part]:
     steps = table.columns[STEP].values
     starts = sorted(row for row in announcements if row < table.length) or [0]
-    trainings = _trainings(starts, _first_steps(table, starts))
+    trainings = _trainings(table, starts, announcements)
     # An evaluation at step 0 is the baseline of the training that follows it.
     cuts = [0, *(_before_step_0(steps, rows[0]) for rows in trainings[1:])]
     end = _before_step_0(steps, table.length) or table.length
@@ -104,27 +104,43 @@ def _parts_of(table: Table, announcements: Mapping[int, Launch]) -> list[Part]:
     return [part for part in parts if part.rows]
 
 
-def _first_steps(table: Table, starts: list[int]) -> list[float]:
-    """The step of each launch's first loss, or of its first record if it has no loss."""
-    steps = table.columns[STEP].values
-    losses = table.columns["loss"].rows if "loss" in table.columns else ()
-    firsts = []
-    for start, stop in pairwise([*starts, table.length]):
-        at = bisect_left(losses, start)
-        firsts.append(steps[losses[at] if at < len(losses) and losses[at] < stop else start])
-    return firsts
+def _trainings(table: Table, starts: list[int], launches: Mapping[int, Launch]) -> list[list[int]]:
+    """The rows at which each training's launches begin.
 
-
-def _trainings(starts: list[int], first_steps: list[float]) -> list[list[int]]:
-    """The rows at which each training's launches begin. A resume begins at a later step."""
+    A resume begins at a later step than its training did. So can another training of the same
+    process, which is known by its subject, or by a first loss that no other can have preceded.
+    """
     trainings: list[list[int]] = []
-    first_step = float("inf")
-    for start, step in zip(starts, first_steps, strict=True):
-        if not trainings or step <= first_step:
+    first_step, subject = math.inf, None
+    for start, stop in pairwise([*starts, table.length]):
+        settings = launches[start].settings if start in launches else {}
+        steps = _steps_of_first_losses(table, range(start, stop))
+        step = steps[0] if steps else table.columns[STEP].values[start]
+        is_from_step_0 = step <= _interval(steps, settings.get(ARGUMENTS, {}))
+        if step <= first_step or is_from_step_0 or _subject(settings) != subject:
             trainings.append([])
-            first_step = step
+            first_step, subject = step, _subject(settings)
         trainings[-1].append(start)
     return trainings
+
+
+def _steps_of_first_losses(table: Table, rows: range) -> list[float]:
+    losses = table.columns["loss"].rows if "loss" in table.columns else ()
+    first = bisect_left(losses, rows.start)
+    return [table.columns[STEP].values[row] for row in losses[first : first + 2] if row in rows]
+
+
+def _interval(steps: list[float], arguments: Settings) -> float:
+    """How many steps lie between two losses of a launch, or 0 if that is unknown."""
+    if len(steps) == 2:
+        return steps[1] - steps[0]
+    is_by_steps = arguments.get("logging_strategy", "steps") == "steps"
+    return (to_number(arguments.get("logging_steps")) or 0) if is_by_steps else 0
+
+
+def _subject(settings: Mapping[str, Settings]) -> list[object]:
+    """What a resume in the same log has in common with its training."""
+    return [settings.get(ARGUMENTS, {}).get(key) for key in ("output_dir", "seed", "model_type")]
 
 
 def _before_step_0(steps: Sequence[float], row: int) -> int:

@@ -25,10 +25,11 @@ from logexport.normalize.keys import DATE
 from logexport.normalize.table import Column, Table, packed, pick, table_of
 from logexport.sources import layout
 from logexport.sources.files import File, start_of
-from logexport.sources.tracker_folders import mlflow_date
+from logexport.sources.tracker_folders import mlflow_date, says_deleted
 
 _CONSTANTS = {"None": None, "True": True, "False": False}
 _NUMBER = re.compile(r"-?(?:0|[1-9]\d{0,17})(\.\d+)?(e[-+]\d+)?")  # as Python prints one
+_NO_KEY = r"^\.|Zone\.Identifier$"
 _ALWAYS_TEXT = ("run_name", "output_dir")
 _MADE_UP_NAME = r"[a-z]+-[a-z]+-\d{1,4}"  # such as `bald-calf-86`
 
@@ -41,6 +42,8 @@ def _read(content: Content) -> list[Trace]:
     tags, params, metrics = (_part(content.beside, name) for name in ("tags", "params", "metrics"))
     if callbacks.OWN_TAG in tags:
         raise ForeignFileError("this run is an export of logexport's own")
+    if says_deleted(content.head.decode(errors="replace")):
+        raise NoRunError("it is deleted in MLflow; restore it there if you want it")
     is_evaluation = not params and any(key.endswith("_samples_per_second") for key in metrics)
     if not (tracker_runs.are_trainers_arguments(params) or is_evaluation):
         raise NoRunError(tracker_runs.OTHER_FRAMEWORK)
@@ -59,9 +62,9 @@ FORMAT = Format(_recognises, _read, lambda _: False)
 
 
 def _part(files: Mapping[str, File], folder: str) -> dict[str, File]:
-    """By key. A file manager's own files, such as `.DS_Store`, are none."""
+    """By key. A file manager's own files, `.DS_Store` and Windows's marks, are none."""
     own = {p.removeprefix(f"{folder}/"): f for p, f in files.items() if p.startswith(f"{folder}/")}
-    return {key: file for key, file in own.items() if not file.name.startswith(".")}
+    return {key: file for key, file in own.items() if not re.search(_NO_KEY, file.name)}
 
 
 def _texts(files: Mapping[str, File]) -> dict[str, str]:
@@ -96,15 +99,18 @@ def _param(key: str, text: str) -> Any:
 def _table(metrics: Mapping[str, File]) -> Table:
     """Metrics that were logged together have equal times and steps, which are worked on once."""
     groups: dict[bytes, dict[str, array[float]]] = defaultdict(dict)
-    try:
-        for key, file in metrics.items():
-            is_machine_load = key.startswith("system/")
-            if not is_machine_load and (lines := _whole_lines(file)):
-                spelled_stamps, values = _points(lines)
-                groups[spelled_stamps][key] = values
-        stamps = list(map(_stamps, groups))
-    except ValueError:
-        raise SourceError("the file of a metric is damaged; restore it, or delete it") from None
+    stamps = []
+    for key, file in metrics.items():
+        is_machine_load = key.startswith("system/")
+        if is_machine_load or not (lines := _whole_lines(file)):
+            continue
+        try:
+            spelled_stamps, values = _points(lines)
+            if spelled_stamps not in groups:
+                stamps.append(_stamps(spelled_stamps))
+        except ValueError:
+            raise SourceError(f"metrics/{key} is damaged; restore it, or delete it") from None
+        groups[spelled_stamps][key] = values
     in_order, all_rows = callbacks.mlflow_rows(stamps)
     columns = {}
     for rows, group in zip(all_rows, groups.values(), strict=True):

@@ -180,7 +180,13 @@ def _finals(lead: Trace, rest: Trace) -> dict[str, float]:
     shared = [key for key in main.finals if key in other.finals] if at_one_step else []
     own, others = (array("d", map(t.finals.__getitem__, shared)) for t in (main, other))
     finer = [at for at in finer_positions(others, own) if alike(others[at], own[at])]
-    return other.finals | main.finals | {shared[at]: others[at] for at in finer}
+    finals = other.finals | main.finals | {shared[at]: others[at] for at in finer}
+    for key in shared:
+        # Only a tracker is given what `predict()` returns, so its second value can be the first.
+        again = f"{key}_2"
+        if again in finals and again not in main.finals and alike(finals[again], finals[key]):
+            finals[again] = other.finals[key]
+    return finals
 
 
 def _by_exactness(lead: Trace, rest: Trace) -> tuple[Trace, Trace]:

@@ -121,6 +121,8 @@ class _Reading:
             return
         try:
             traces = read_traces(log.file, log.beside, log.checkpoint is not None, self._intervals)
+            if log.tracker_folder:
+                traces = tracker_runs.without_doubtful_results(traces, log.tracker_folder)
         except (OSError, SourceError) as error:
             self._fail(log, error)
         except MemoryError:

@@ -5,9 +5,29 @@ from __future__ import annotations
 import os
 import posixpath
 
+from logexport.errors import NoRunError
 from logexport.merging.resumes import given_arguments
-from logexport.model import Trace, short_digest
+from logexport.model import SUMMARY_KEYS, Trace, short_digest
 from logexport.sources.tracker_folders import RunFolder
+
+_WHOSE = (
+    "several evaluations follow several trainings, and the tracker does not say which model each "
+    "is of; only a trainer_state.json that was saved after them does"
+)
+
+
+def without_doubtful_results(traces: list[Trace], folder: RunFolder) -> list[Trace]:
+    """Leaves out the results of a script that trained some models, and then evaluated each."""
+    *earlier, last = traces
+    if not any(f"{key}_2" in last.finals for key in last.finals):
+        return traces
+    if last.is_evaluation and folder.follows_several:
+        raise NoRunError(_WHOSE)
+    ending_there = (t for t in earlier if t.progress.last_step == last.progress.last_step)
+    if not any(trace.finals and trace.finals.keys() <= SUMMARY_KEYS for trace in ending_there):
+        return traces
+    summary = {key: value for key, value in last.finals.items() if key in SUMMARY_KEYS}
+    return [*earlier, last._replace(finals=summary).noting(f"results left out: {_WHOSE}")]
 
 
 def output_folder(trace: Trace, folder: RunFolder) -> str | None:

@@ -177,6 +177,8 @@ def _listings(
         if parts and not layout.ENVIRONMENT_MARKS.isdisjoint([*listing.files, *listing.folders]):
             continue
         if tracker_folders.is_deleted(listing):
+            if tracker_folders.is_mlflow_run(listing):  # its reader tells the user
+                yield folder, parts, listing
             continue
         yield folder, parts, listing
         read_whole = layout.MLFLOW_PARTS if tracker_folders.is_mlflow_run(listing) else ()

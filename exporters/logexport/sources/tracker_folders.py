@@ -21,12 +21,14 @@ class RunFolder(NamedTuple):
     beside: dict[str, File]  # its other files, by their path within it
     project: str  # the folder that its script most likely ran in
     process: str = ""  # equal for a training and the evaluation that followed it
+    follows_several: bool = False  # trainings, with no evaluation between them
 
 
 class _Times(NamedTuple):
     end: float
     start: float
     folder_name: str
+    follows_a_training: bool = False  # and no evaluation
 
 
 class TrackerFolders:
@@ -67,9 +69,14 @@ class TrackerFolders:
         dates = (file.modified for file in (meta, *beside.values()) if file.modified)
         meta = meta._replace(modified=max(dates, default=None))
         has_params = any(path.startswith("params/") for path in beside)
-        name = self._system.split(folder)[1]
-        process = name if has_params else self._training_before(folder, meta)
-        return [RunFolder(meta, beside, self._above(folder, 3), process)]
+        run = RunFolder(meta, beside, self._above(folder, 3))
+        if has_params:
+            return [run._replace(process=self._system.split(folder)[1])]
+        if before := self._training_before(folder, meta):
+            run = run._replace(
+                process=before.folder_name, follows_several=before.follows_a_training
+            )
+        return [run]
 
     def _files_below(self, folder: str, path: str) -> Iterator[tuple[str, File]]:
         listing = self._system.list(folder, lambda _: True)
@@ -77,7 +84,7 @@ class TrackerFolders:
         for name in listing.folders if path.count("/") < _DEEPEST_NAME else ():
             yield from self._files_below(self._system.join(folder, name), f"{path}/{name}")
 
-    def _training_before(self, folder: str, meta: File) -> str:
+    def _training_before(self, folder: str, meta: File) -> _Times | None:
         """The callback ends its run with the training, so a later `evaluate()` gets another.
 
         That follows the training which ended last before it, unless another ended during that.
@@ -88,18 +95,35 @@ class TrackerFolders:
         trainings, start = self._trainings[experiment], _date(_text_of(meta), "start_time")
         count = bisect_right(trainings, start or 0, key=lambda times: times.end)
         if not count or (count > 1 and trainings[count - 2].end > trainings[count - 1].start):
-            return ""
-        return trainings[count - 1].folder_name
+            return None
+        return trainings[count - 1]
 
     def _ended_trainings(self, experiment: str) -> Iterator[_Times]:
         """Deleted ones too, whose evaluation is no other's."""
+        runs = []
         for name in self._listing_of(experiment).folders:
             folder = self._system.join(experiment, name)
             with suppress(OSError, SourceError):
-                self._system.file(self._system.join(folder, "params/output_dir"))
                 text = _text_of(self._system.file(self._system.join(folder, layout.MLFLOW_META)))
-                if (start := _date(text, "start_time")) and (end := _date(text, "end_time")):
-                    yield _Times(end, start, name)
+                is_training = bool(self._output_dir_file(folder))
+                runs.append(
+                    (
+                        _date(text, "start_time") or 0,
+                        _date(text, "end_time") or 0,
+                        name,
+                        is_training,
+                    )
+                )
+        follows_a_training = False
+        for start, end, name, is_training in sorted(runs):
+            if is_training and start and end:
+                yield _Times(end, start, name, follows_a_training)
+            follows_a_training = is_training
+
+    def _output_dir_file(self, folder: str) -> File | None:
+        with suppress(OSError, SourceError):
+            return self._system.file(self._system.join(folder, "params/output_dir"))
+        return None
 
     def _above(self, folder: str, levels: int) -> str:
         for _ in range(levels):
@@ -114,7 +138,11 @@ def is_mlflow_run(listing: Listing) -> bool:
 def is_deleted(listing: Listing) -> bool:
     """Whether this is the folder of a run or an experiment that was deleted in MLflow."""
     meta = listing.files.get(layout.MLFLOW_META)
-    return bool(meta and re.search(r"(?m)^lifecycle_stage: *deleted", _text_of(meta)))
+    return bool(meta and says_deleted(_text_of(meta)))
+
+
+def says_deleted(meta: str) -> bool:
+    return bool(re.search(r"(?m)^lifecycle_stage: *deleted", meta))
 
 
 def mlflow_date(meta: File, key: str) -> float | None:

@@ -30,7 +30,7 @@ class Reader:
         self.offset = 0  # after the last whole record
         self.is_damaged = False
         self._rows = 0
-        self._config: dict[str, Any] = {}
+        self._config: dict[str, Any] = {}  # the user's own, which holds for every launch
         self._finals: dict[str, Any] = {}  # the callback sends these ahead of their row
         self._date = 0.0  # of the latest row
 
@@ -85,11 +85,13 @@ class Reader:
         """Each Trainer of the process announces its arguments, and they all log into one run."""
         if callbacks.OWN_CONFIG_KEY in values:
             raise ForeignFileError("this run file is an export of logexport's own")
-        self._config = within_limits(self._config | values)
-        if tracker_runs.are_trainers_arguments(values):
-            if len(self.launches) >= limits.RUNS_IN_A_LOG:
-                raise limits.too_many_runs()
-            launch = Launch(0, tracker_runs.settings_of(self._config))
+        config = within_limits(self._config | values)
+        if not tracker_runs.are_trainers_arguments(values):
+            self._config = config
+        elif len(self.launches) >= limits.RUNS_IN_A_LOG:
+            raise limits.too_many_runs()
+        else:
+            launch = Launch(0, tracker_runs.settings_of(config))
             self.launches = self.launches | {self._rows: launch}
 
     def _take_run(self, run: Any) -> None:
