@@ -27,6 +27,10 @@ class UnknownStepsError(NoRunError):
     """A trace has no steps, and they cannot be worked out for certain."""
 
 
+class NoLinesError(NoRunError):
+    """Console output has no record without a step, as the Trainer prints them."""
+
+
 class NoMetricsError(NoRunError):
     """A log counts steps, and has nothing else."""
 

@@ -9,6 +9,10 @@ SIDE_FILE_BYTES = 16 * MIB
 # Whatever must be parsed in one piece: a record, a state's header, or text pasted around JSON.
 PIECE_BYTES = 64 * MIB
 MLFLOW_RUN_BYTES = 256 * MIB  # of its metrics' files, which are joined in memory
+WRAPPED_LOG_BYTES = 256 * MIB  # a console log in JSON or CSV, which is unwrapped in memory
+NOTEBOOK_CELLS = 100_000
+NOTEBOOK_BRACKETS = 4_000_000  # each list or object of its JSON takes many times its text's size
+NOTEBOOK_CODE_CHARACTERS = 2_000_000  # of more, no arguments are read
 NESTING = 32
 METRICS = 100_000
 RUNS_IN_A_LOG = 1_000

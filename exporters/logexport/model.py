@@ -29,6 +29,11 @@ EVENTS, EVALUATION = "events", "evaluation"  # the second is an event file with 
 WANDB, MLFLOW = "wandb", "mlflow"  # a run in that tracker's own folder
 EVENT_KINDS = frozenset({EVENTS, EVALUATION})
 # What the Trainer's summary record has, and the fields of a state that move as a run grows.
+NODES_DIFFER_BY = 0.001  # of a runtime, which each node measures and prints for itself
+ARGUMENTS_LEFT_OUT = (
+    "the arguments that its file shows are left out, since the training shows other ones; "
+    "give the true ones with --param"
+)
 SUMMARY_KEYS = frozenset(
     {
         "train_runtime",
@@ -348,6 +353,12 @@ def json_text(value: object) -> str:
 
 class Aside(str):
     """A note that asks nothing of the user. It is shown only with `--explain`."""
+
+    __slots__ = ()
+
+
+class Omission(str):
+    """A reader's note on a part of its file that gave no run. It is of the file, and of no run."""
 
     __slots__ = ()
 

@@ -15,7 +15,7 @@ from logexport.formats.content import Content, Format
 from logexport.formats.progress_table import Surroundings, read_table
 from logexport.formats.python_text import parse_python
 from logexport.formats.titles import Headings
-from logexport.model import CARD, Identity, Progress, Trace
+from logexport.model import CARD, Identity, Omission, Progress, Trace
 from logexport.normalize.rounding import alike
 from logexport.normalize.values import flatten, to_number
 from logexport.sources import layout
@@ -79,7 +79,7 @@ def _read(content: Content) -> list[Trace]:
         ]
     if len(traces) == 1:
         traces = [_with_results(traces[0], results)]
-    return [_ended(trace, stated).noting(*map(str, failures)) for trace in traces]
+    return [_ended(trace, stated).noting(*map(Omission, failures)) for trace in traces]
 
 
 FORMAT = Format(_recognises, _read, _recognises)

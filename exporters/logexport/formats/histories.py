@@ -40,9 +40,11 @@ def are_trainers_keys(has_key: Callable[[str], bool], has_fraction: Callable[[],
 
     if has("current_steps", "total_steps") or has("global_step/max_steps"):
         return True
+    if has("loss", "grad_norm", "learning_rate", "epoch"):  # with no step, the user is told so
+        return True
     if not has("step", "epoch"):
         return False
-    is_training = has("loss", "learning_rate") and (has("grad_norm") or has_fraction())
+    is_training = has("loss", "learning_rate") and has_fraction()
     return is_training or has("eval_runtime") or has("total_flos")
 
 
@@ -136,7 +138,7 @@ def _name_progress_columns(table: Table) -> list[str]:
     notes: list[str] = []
     fields = [field for field in STEP_FIELDS if field in columns]
     if not fields:
-        raise NoRunError("no record has a step, so this is not a Trainer's log_history")
+        raise NoRunError("no record has a step, as those of a Trainer's log_history do")
     field = "step" if "step" in columns else max(fields, key=lambda f: len(columns[f].rows))
     if "episode" in columns and not any(columns[field].values):
         field = "episode"

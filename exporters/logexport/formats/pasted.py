@@ -20,7 +20,8 @@ _LONGEST_PREAMBLE = 4 * limits.MIB
 
 def _recognises(content: Content) -> bool:
     head = content.as_utf8()(_LONGEST_PREAMBLE).decode(errors="replace")
-    return "\0" not in head[:1000] and bool(re.search(r'\{[\s|]*"', head))
+    has_only_bars = "%|" in head and not re.search(r'"(?:log_history|\w*steps?)"', head)
+    return "\0" not in head[:1000] and bool(re.search(r'\{[\s|]*"', head)) and not has_only_bars
 
 
 def _read(content: Content) -> list[Trace]:

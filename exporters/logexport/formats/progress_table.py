@@ -18,6 +18,7 @@ from logexport.formats.titles import NO_VALUE, Headings
 from logexport.model import CARD, Settings, StepKind, Trace
 from logexport.normalize.epoch_rows import Anchor, steps_of_epochs
 from logexport.normalize.keys import ENDING
+from logexport.normalize.printed import DEFAULT_INTERVAL
 from logexport.normalize.table import Column, Grid, Table
 from logexport.normalize.values import to_number
 from logexport.sources import layout
@@ -26,7 +27,6 @@ LABEL = (
     r"\[ *(\d{1,15})/ *(\d{1,15}) +([\d: ]*)(<[^\]]{0,200}?|&lt;[^\]]{0,200}?)?"
     r", Epoch ([\d.]{1,20})/(\d{1,20})\]"
 )
-_DEFAULT_INTERVAL = 500
 
 
 class Label(NamedTuple):
@@ -139,7 +139,7 @@ def _cell(text: str) -> Any:
 def _mark_stale(headings: Headings, table: Table, around: Surroundings, steps: StepKind) -> None:
     stated = around.stated or {}
     strategy = stated.get("logging_strategy", "steps" if around.has_defaults else None)
-    interval = stated.get("logging_steps", _DEFAULT_INTERVAL if around.has_defaults else None)
+    interval = stated.get("logging_steps", DEFAULT_INTERVAL if around.has_defaults else None)
     is_whole = strategy == "steps" and isinstance(interval, int) and interval >= 1
     is_current = strategy == "epoch" and steps != "logged"
     interval = interval if is_whole else around.given.logging

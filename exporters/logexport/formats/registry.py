@@ -17,11 +17,11 @@ from logexport.sources.places import companions
 
 # Modules of this package. The first that recognises a file reads it.
 FORMATS = (
-    *("events", "wandb_run", "mlflow_run", "notebook", "json_lines", "state", "card", "console"),
-    *("csv_table", "pasted"),
+    *("events", "wandb_run", "mlflow_run", "notebook", "wrapped_console", "json_lines", "state"),
+    *("card", "console", "csv_table", "pasted"),
 )
 _JSON_OPENING = re.compile(rb'(?:\[\s*)?\{\s*"')
-_SIGNS_IN_JSON = re.compile(rb'"(?:epoch|global_step|current_steps|cells|nbformat)')
+_SIGNS_IN_JSON = re.compile(rb'"(?:epoch|global_step|current_steps|cells|nbformat)|\'epoch\': ')
 _SIGNS = re.compile(rb"epoch|_step|training loss|cells|nbformat|jupyter|jp-notebook|generated")
 
 
@@ -86,8 +86,6 @@ def _what_it_is(head: str) -> str:
         return "the file is empty; if it is a copy, copy it again"
     if "\0" in head[:1000]:
         return "this is a binary file, and neither a log nor an event file"
-    if re.search(r"\{'[^\n]{1,9999}'step': ", head):
-        return "this is Python's print of a history, not JSON; save it with json.dump"
     first_line = head.strip().splitlines()[0]
     if first_line.startswith("<"):
         return "this is a web page, not a log; download the raw file"

@@ -12,7 +12,6 @@ from logexport import limits
 from logexport.errors import SourceError
 
 _LARGEST_FILE = limits.MIB  # parsing YAML takes seconds a megabyte
-_MOST_ALIASES = 16  # each can double what the file expands to
 
 
 def parse_yaml(data: bytes) -> Any:
@@ -21,20 +20,34 @@ def parse_yaml(data: bytes) -> Any:
     try:
         _check_size(data)
         return _plain(yaml.safe_load(data), 0, count())
-    except (yaml.YAMLError, ValueError, TypeError) as error:
+    except SourceError:
+        raise
+    except Exception as error:  # a tag such as `!!bool` makes PyYAML raise any kind
         raise SourceError(f"it is not valid YAML ({getattr(error, 'problem', error)})") from None
 
 
 def _check_size(data: bytes) -> None:
-    depth = aliases = 0
+    """With each alias written out, since a few can double a file again and again."""
+    size = 0
+    sizes: dict[str | None, int] = {}  # by anchor
+    opened: list[tuple[str | None, int]] = []  # each collection's anchor, and the size before it
     for event in yaml.parse(data, yaml.SafeLoader):
-        depth += isinstance(event, yaml.CollectionStartEvent)
-        depth -= isinstance(event, yaml.CollectionEndEvent)
-        aliases += isinstance(event, yaml.AliasEvent)
-        if depth > limits.NESTING:
+        match event:
+            case yaml.CollectionStartEvent():
+                opened.append((event.anchor, size))
+                size += 1
+            case yaml.CollectionEndEvent():
+                anchor, before = opened.pop()
+                sizes[anchor] = size - before
+            case yaml.ScalarEvent():
+                sizes[event.anchor] = len(event.value) + 1
+                size += sizes[event.anchor]
+            case yaml.AliasEvent():
+                size += sizes.get(event.anchor, 0)
+        if len(opened) > limits.NESTING:
             raise limits.too_deep()
-        if aliases > _MOST_ALIASES:
-            raise SourceError(f"it has more aliases than the limit of {_MOST_ALIASES}")
+        if size > _LARGEST_FILE:
+            raise limits.too_large("with its aliases written out, it", _LARGEST_FILE)
 
 
 def _plain(value: Any, depth: int, counter: count[int]) -> Any:

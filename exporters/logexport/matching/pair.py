@@ -10,10 +10,9 @@ from logexport.matching.evaluations import Evaluation, evaluation_in
 from logexport.matching.launches import Launch, launch_between
 from logexport.matching.points import NEVER, Comparison, compare, has_measurements, overlap
 from logexport.matching.verdict import Evidence
-from logexport.model import NO_POINTS, NO_STEP, Role, Trace
+from logexport.model import NO_POINTS, NO_STEP, NODES_DIFFER_BY, Role, Trace
 from logexport.normalize.rounding import alike
 
-_NODES_DIFFER_BY = 0.001  # of a runtime, which each node measures and prints for itself
 _EVALUATIONS_DIFFER_BY = 0.01  # more, since they are short
 
 
@@ -60,7 +59,7 @@ class Pair:
         if one is None or other is None or not (at_one_step or self.with_role("side file")[0]):
             return None
         is_printed = self.first.is_printed or self.second.is_printed
-        return alike(one, other) or (is_printed and abs(one - other) <= _NODES_DIFFER_BY * one)
+        return alike(one, other) or (is_printed and abs(one - other) <= NODES_DIFFER_BY * one)
 
     @property
     def printed_other_times(self) -> bool:

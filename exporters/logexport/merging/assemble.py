@@ -12,6 +12,7 @@ from logexport import limits
 from logexport.merging.resumes import given_arguments
 from logexport.merging.subject import subject_of
 from logexport.model import (
+    ARGUMENTS_LEFT_OUT,
     FACTS,
     NO_POINTS,
     PEAK_RATE,
@@ -80,11 +81,18 @@ def assemble(trace: Trace) -> Run:
         trace = trace.noting(
             Aside(f"cut to {limits.PARAM_CHARACTERS:,} characters: {listing(cut)}")
         )
+    if _has_arguments(trace):  # from a copy that was not edited, or from a file
+        trace = trace._replace(notes=tuple(n for n in trace.notes if n != ARGUMENTS_LEFT_OUT))
     timing = trace.timing._replace(modified=trace.timing.modified or time.time())
     origin = trace.origins[0]
     trace = trace._replace(header=facts, settings={}, timing=timing)
     name = printable(origin.name) or "run"
     return Run(name, origin.source, trace, params, given_name=_given_name(trace, params))
+
+
+def _has_arguments(trace: Trace) -> bool:
+    given = (trace.settings.get(name, {}) for name in layout.ARGUMENT_FILES)
+    return any("output_dir" in own or "learning_rate" in own for own in given)
 
 
 def facts_of(trace: Trace) -> dict[str, Param]:

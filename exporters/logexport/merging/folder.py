@@ -33,6 +33,7 @@ from logexport.model import (
     PRINTED_HISTORY,
     Failure,
     Identity,
+    Omission,
     Origin,
     Progress,
     Trace,
@@ -154,6 +155,12 @@ class _Reading:
     def _keep(self, traces: list[Trace], log: Log) -> None:
         if traces[-1].header and traces[-1].progress.saved_step != NO_STEP:
             self._states.append((log.file, traces[-1].progress.last_step))
+        omissions = {n: None for trace in traces for n in trace.notes if isinstance(n, Omission)}
+        for cause in omissions:
+            self.left_out.append(
+                failure(log.name, f"a part of {log.file.label}", NoRunError(cause))
+            )
+        traces = [t._replace(notes=tuple(n for n in t.notes if n not in omissions)) for t in traces]
         described = self._described(traces, log)
         if described[0].identity.kinds == {CARD} and not described[0].curves:
             self.bare_cards.append((log, described[0]))

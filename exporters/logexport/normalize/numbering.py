@@ -13,9 +13,21 @@ from itertools import pairwise
 from typing import NamedTuple
 
 from logexport.errors import UnknownStepsError
-from logexport.normalize.pace import ANY_RATE, Pace, Point, Range, narrowed, paces, steps_at
+from logexport.normalize.pace import (
+    ANY_RATE,
+    SLACK_FROM,
+    Pace,
+    Point,
+    Range,
+    narrowed,
+    paces,
+    paces_of,
+    steps_at,
+    thinned,
+)
 from logexport.normalize.placing import Placing
 from logexport.normalize.printed import (
+    DEFAULT_INTERVAL,
     LOSS,
     MOST_TRIES,
     ROUND,
@@ -28,7 +40,6 @@ from logexport.normalize.printed import (
     several,
 )
 
-_POINTS_COMPARED = 3000
 _NO_END = "nothing shows the step at which training ended"
 
 
@@ -39,28 +50,12 @@ class Numbering(NamedTuple):
     is_open_ended: bool = False  # training may have gone a few steps past its last record
 
 
-def is_plausible(printed: Printed, steps: Sequence[int]) -> bool:
-    """For steps that were read off a bar: whether they are these records'."""
-    losses = printed.of_losses(steps)
-    gaps = {later - earlier for earlier, later in pairwise(losses[1:-1])}
-    rises = list(steps) == sorted(steps) and len(set(losses)) == len(losses)
-    points = _thinned(list(zip(steps, printed.epochs, strict=True)))
-    is_even = not gaps or max(gaps) - min(gaps) <= 1
-    return rises and is_even and bool(Pace(0, *ANY_RATE, slack=2).narrowed(points))
-
-
 def number(printed: Printed, known: Known) -> Numbering:
     rows_of: dict[str, list[int]] = defaultdict(list)
     for row, name in enumerate(printed.series):
         rows_of[name].append(row)
     summary = rows_of.pop(SUMMARY, [])
     steps = [0] * len(printed.series)
-    for name, rows in list(rows_of.items()):  # an evaluation on start
-        if name != LOSS and rows[0] < min(rows_of.get(LOSS, [len(steps)])):
-            rows_of[name] = rows[
-                printed.epochs[rows[0]][0] <= 0 and _has_none_before(printed, rows) :
-            ]
-    rows_of = {name: rows for name, rows in rows_of.items() if rows}
     if not rows_of:
         low, high = known.reached or (0, math.inf)
         if summary and low != high:
@@ -108,16 +103,10 @@ def _is_whole(epoch: Range) -> bool:
     return epoch[0] <= max(1, round(epoch[1])) <= epoch[1]
 
 
-def _has_none_before(printed: Printed, rows: list[int]) -> bool:
-    """Whether a first evaluation at epoch 0 came before any step, and not just very early."""
-    following = printed.epochs[min(rows[0] + 1, len(printed.epochs) - 1)]
-    if printed.brackets and printed.brackets[rows[0]][0] > 0:
-        return False
-    return following[0] > 0 or len(rows) == 1 or printed.series[rows[0] + 1] == LOSS
-
-
 def _lead(printed: Printed, rows: list[int], known: Known) -> tuple[Printed, list[Candidate]]:
     """Bars count only if some numbering lies between them: buffered lines come long after."""
+    if known.shown:
+        return printed, [_shown(printed, rows, known)]
     for shown in (printed, printed._replace(brackets=())) if printed.brackets else (printed,):
         for slack in (0, 1):
             for is_resume in (False, True) if known.resumed_from is None else (True,):
@@ -128,8 +117,16 @@ def _lead(printed: Printed, rows: list[int], known: Known) -> tuple[Printed, lis
     if known.interval:
         raise UnknownStepsError(f"a line every {known.interval:,} steps does not fit its epochs")
     raise UnknownStepsError(
-        f"no progress bar, total or summary shows them; give the interval with {known.option}"
+        f"nothing settles how far apart its lines are; give the interval with {known.option}"
     )
+
+
+def _shown(printed: Printed, rows: list[int], known: Known) -> Candidate:
+    steps = known.shown
+    interval = min(later - earlier for earlier, later in pairwise(steps[1:]))
+    ways = paces_of(steps, [printed.epochs[row] for row in rows], interval)
+    low, high = known.reached or (0, math.inf)
+    return Candidate(steps, interval, ways, [int(low)] if steps[-1] <= low == high else [])
 
 
 def _candidates(
@@ -140,13 +137,13 @@ def _candidates(
     end_epoch = printed.epochs[-1] if printed.series[-1] == SUMMARY else None
     cut_short = 0
     for interval, steps in _progressions(epochs, brackets, known, is_resume):
-        if slack > interval / 5:  # nearly any epochs would fit
+        if slack and interval < SLACK_FROM:
             continue
         # Only bars can single out one of several that are cut short, and there can be thousands.
         is_cut_short = steps[-1] % interval != 0 and steps[0] != 1
         if is_cut_short and cut_short > 1 and not brackets:
             continue
-        sampled = _thinned(range(len(steps)))
+        sampled = thinned(range(len(steps)))
         if brackets and not all(brackets[at][0] <= steps[at] <= brackets[at][1] for at in sampled):
             continue
         points = [(steps[at], epochs[at]) for at in sampled]
@@ -233,16 +230,17 @@ def _choose_lead(
     distinct = list({(*one.steps[:2], one.steps[-1]): one for one in reversed(found)}.values())
     if len(distinct) == 1:
         return distinct[0], False
-    for side in (0, 1) if printed.brackets else ():
-        counts = [printed.brackets[row][side] for row in rows]
-        if chosen := next((one for one in distinct if [*one.steps] == counts), None):
-            return chosen, False
+    beside_bars = [one for one in distinct if printed.are_beside_bars(one.steps, rows)]
+    if len(beside_bars) == 1 and len(rows) > 1:
+        return beside_bars[0], False
     epochs = [printed.epochs[row] for row in rows]
-    even = [
-        one for one in distinct if any(divides(epochs, one.steps, printed, e) for e in one.ends)
-    ]
-    if len(even) == 1:
-        return even[0], True
+    for likely in (
+        [one for one in distinct if any(divides(epochs, one.steps, printed, e) for e in one.ends)],
+        [one for one in distinct if one.interval == one.steps[0] == DEFAULT_INTERVAL],
+        [one for one in beside_bars if one.interval % ROUND == 0],
+    ):
+        if len(likely) == 1:
+            return likely[0], likely[0] not in beside_bars
     intervals = sorted({one.interval for one in distinct})
     if len(intervals) == 1 and any(one.steps[0] == 1 for one in distinct):
         raise UnknownStepsError("its first line may be of step 1, as with logging_first_step")
@@ -262,9 +260,3 @@ def _ends_on_round_step(printed: Printed, rows: list[int], lead: Candidate) -> b
     return (
         last in lead.ends and last % ROUND == 0 and printed.epochs[rows[-1]] == printed.epochs[-1]
     )
-
-
-def _thinned[T](items: Sequence[T]) -> Sequence[T]:
-    """With the last, which says most, at the end."""
-    stride = len(items) // _POINTS_COMPARED + 1
-    return [*items[:-1:stride], *items[-1:]]

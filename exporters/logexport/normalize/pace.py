@@ -14,6 +14,8 @@ Range = tuple[float, float]
 Point = tuple[int, Range]  # a step, and the range of its printed epoch
 
 ANY_RATE: Range = (0.0, math.inf)
+SLACK_FROM = 5  # with a shorter interval, nearly any epochs would fit within a step
+_POINTS_COMPARED = 3000
 _MOST_LENGTHS = 2000
 _SMALL = 1e-7
 
@@ -61,12 +63,27 @@ def paces(points: Sequence[Point], rate: Range, last_epoch: float, slack: int = 
     return narrowed(ways, points)
 
 
+def paces_of(steps: Sequence[int], epochs: Sequence[Range], interval: int) -> list[Pace]:
+    """Those that fit records whose steps are known. None do where the epochs jump."""
+    points = thinned(list(zip(steps, epochs, strict=True)))
+    ways = paces(points, ANY_RATE, epochs[-1][1])
+    return ways or (paces(points, ANY_RATE, epochs[-1][1], 1) if interval >= SLACK_FROM else [])
+
+
+def thinned[T](items: Sequence[T]) -> Sequence[T]:
+    """Few enough to compare quickly. The last, which says most, is at the end."""
+    stride = len(items) // _POINTS_COMPARED + 1
+    return [*items[:-1:stride], *items[-1:]]
+
+
 def narrowed(ways: list[Pace], points: Sequence[Point]) -> list[Pace]:
     return [way for way in (way.narrowed(points) for way in ways) if way]
 
 
 def steps_at(ways: list[Pace], epoch: Range) -> Range:
     """The first and the last step at which this epoch can have been printed."""
+    if not ways:
+        return 0, math.inf
     first = min(way.step_at(epoch[0], way.low) - way.slack for way in ways)
     last = max(way.step_at(epoch[1], way.high) + way.slack for way in ways)
     return math.ceil(first - _SMALL), math.floor(last + _SMALL) if last < math.inf else last

@@ -50,7 +50,7 @@ class Placing:
             return steps, are_by_epochs(epochs) and not (is_shown or is_even)
         for is_evident in (
             lambda steps: found[steps] == self._known.eval_interval,
-            lambda steps: printed.brackets and steps == tuple(printed.brackets[r][0] for r in rows),
+            lambda steps: len(set(steps)) > 1 and printed.are_beside_bars(steps, rows),
             self._known.checkpoints.issuperset,
         ):
             if len(evident := list(filter(is_evident, found))) == 1:
@@ -58,9 +58,12 @@ class Placing:
         for is_likely in (
             lambda steps: found[steps] % ROUND == 0 and self._coincide(rows, steps),
             lambda steps: self._end and divides(epochs, steps, printed, self._end),
+            lambda steps: found[steps] % ROUND == 0 and printed.are_beside_bars(steps, rows),
         ):
             if len(likely := list(filter(is_likely, found))) == 1:
-                return likely[0], True
+                return likely[0], not printed.are_beside_bars(likely[0], rows)
+        if found and all(high - low <= 2 for low, high in bounds) and printed.brackets:
+            return [(low + high + 1) // 2 for low, high in bounds], True  # within a step
         raise several("evaluations", sorted(set(found.values())), "--eval-steps")
 
     def _bounds(self, row: int) -> tuple[int, int]:

@@ -11,6 +11,7 @@ from logexport.normalize.pace import ANY_RATE, Pace, Range
 LOSS, SUMMARY = "loss", "summary"
 
 MOST_TRIES = 200_000
+DEFAULT_INTERVAL = 500
 ROUND = 10  # people choose such intervals
 
 
@@ -19,14 +20,25 @@ class Printed(NamedTuple):
 
     series: Sequence[str]  # LOSS, SUMMARY, or any name for records with the same keys
     epochs: Sequence[Range]
-    brackets: Sequence[Range] = ()  # the progress bar's counts before and after each
+    brackets: Sequence[Range] = ()  # the steps that the bars before and after each allow
 
     def of_losses[T](self, items: Sequence[T]) -> list[T]:
         """`items` has one for each record."""
         return [item for item, name in zip(items, self.series, strict=True) if name == LOSS]
 
+    def are_beside_bars(self, steps: Sequence[int], rows: Sequence[int] | None = None) -> bool:
+        """Whether a bar shows each of these steps, as the last before its line or the next."""
+        brackets = self.brackets
+        if rows is not None and brackets:
+            brackets = [brackets[row] for row in rows]
+        return bool(brackets) and all(
+            (low > 0 and low <= step <= min(low + 1, high)) or step == high
+            for step, (low, high) in zip(steps, brackets, strict=True)
+        )
+
 
 class Known(NamedTuple):
+    shown: Sequence[int] = ()  # the steps of the losses, if bars show them
     interval: int | None = None
     eval_interval: int | None = None
     reached: Range | None = None  # the step at which training ended

@@ -122,7 +122,12 @@ def is_code_or_readme(name: str) -> bool:
 def is_standard_log(name: str) -> bool:
     """Whether the file's name says nothing of its run, which then has its folder's."""
     standard = (STATE, "state.json", *LINE_LOGS, CARD, RUNNING_LOG)
-    return name in standard or name.startswith("log_history.")
+    return name in standard or name.startswith(("log_history.", "training_history."))
+
+
+def is_named_as_a_copy(stem: str) -> bool:
+    """As Colab, Jupyter, a browser or a file manager calls one."""
+    return bool(re.search(r"(?i)^copy[ _]of[ _]|[ _-]copy ?\d*$|\(\d+\)$", stem))
 
 
 def checkpoint_number(folder_name: str) -> int | None:

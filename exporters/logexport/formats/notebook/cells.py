@@ -9,6 +9,7 @@ from datetime import datetime
 from typing import Any, NamedTuple
 
 from logexport import limits
+from logexport.errors import SourceError
 from logexport.formats.content import Content
 from logexport.formats.json_text import parse_json
 from logexport.normalize.values import to_number
@@ -34,6 +35,14 @@ def read_cells(content: Content, marks: tuple[bytes, ...]) -> list[Cell]:
     data = _without_media(content)
     if not any(mark in data for mark in marks):
         return []
+    if data.count(b'"cell_type"') + data.count(b"<pre") > limits.NOTEBOOK_CELLS:
+        raise SourceError(
+            f"the notebook has more cells than the limit of {limits.NOTEBOOK_CELLS:,}"
+        )
+    if data.count(b"{") + data.count(b"[") > limits.NOTEBOOK_BRACKETS:
+        raise SourceError(
+            f"the notebook has more brackets than the limit of {limits.NOTEBOOK_BRACKETS:,}"
+        )
     is_page = content.head[:1] == b"<"
     return _cells_of_page(data.decode(errors="replace")) if is_page else _cells(parse_json(data))
 
@@ -61,6 +70,7 @@ def _cells(notebook: Any) -> list[Cell]:
             ended=_date(cell.get("metadata")),
         )
         for cell in items(notebook, "cells")
+        if cell.get("source") or cell.get("outputs") or cell.get("cell_type")
     ]
 
 

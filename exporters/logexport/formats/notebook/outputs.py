@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 from logexport.formats.notebook.cells import Cell
+from logexport.formats.printed_history import DICT, find_history
 from logexport.formats.progress_table import Label
 from logexport.formats.python_text import parse_python
 from logexport.normalize.values import to_number
@@ -22,8 +23,10 @@ _CELL = re.compile(r"<td>((?:[^<]++|<(?!/?td>))*+)")
 _RESULT = (
     r"TrainOutput\(global_step=(\d{1,15}), training_loss=([^,)]{1,40})(?:, metrics=(\{[^\n]*\}))?"
 )
-_LINE = r"(?<!metrics=)\{'(?:loss|train_runtime)': (?![^{}]{0,9999}'(?:step|total_flos)': )"
-_DICT = r"\{'%s(?:[^{}]|\{[^{}]{0,999}\}){1,9999}+\}"
+_LINE = (
+    r"(?<!metrics=)\{'(?:(?!eval|test)\w{0,99}loss|train_runtime)': "
+    r"(?![^{}]{0,9999}'(?:step|total_flos)': )"
+)
 
 Record = dict[str, Any]
 
@@ -48,7 +51,7 @@ def shown_by(cells: list[Cell]) -> list[Shown]:
     table: Table | None = None  # the last training has a table or lines
     lines: list[str] = []
     for cell in cells:
-        own = Shown([], [], _printed_history(cell.text))
+        own = Shown([], [], find_history(cell.text))
         has_lines = bool(re.search(_LINE, cell.text))
         for is_html, text in cell.outputs:
             for new in _tables(text) if is_html else ():
@@ -123,7 +126,7 @@ def _follows(output: str, record: Record) -> bool:
 
 
 def _evaluations(text: str) -> Iterator[Record]:
-    for match in re.finditer(_DICT % "(?:eval|test)_", text):
+    for match in re.finditer(DICT % "(?:eval|test)_", text):
         record = parse_python(match[0])
         if isinstance(record, dict) and "step" not in record:
             yield record
@@ -147,11 +150,3 @@ def _add_evaluations(table: Table, text: str, cell: Cell) -> None:
         if is_its:
             table.ending[:1] = [end]
             table.ending.append({**record, "step": end["step"]})
-
-
-def _printed_history(text: str) -> list[Record]:
-    matches = re.finditer(_DICT % "", text) if "'step': " in text else ()
-    records = (parse_python(match[0]) for match in matches if "'step': " in match[0])
-    found = [record for record in records if isinstance(record, dict) and "epoch" in record]
-    has_marks = any("learning_rate" in record or "eval_runtime" in record for record in found)
-    return found if has_marks and len(found) > 1 else []

@@ -10,7 +10,8 @@ from logexport import limits
 from logexport.formats.python_text import parse_python
 
 # `str(TrainingArguments)` has a line for each. Other classes of arguments are printed in one.
-_LINE = rb"\n(\w{1,99})=(.{0,6000}),[ \t]*+(?!.)"
+# A launcher can put a node's label before each.
+_LINE = rb"\n(?:[^\s=]{1,40}: ?)?(\w{1,99})=(.{0,6000}),[ \t]*+(?!.)"
 _SUBJECT_KEYS = {"model_name_or_path": "model", "dataset_name": "dataset"}
 _PATTERNS = (_LINE, *(rb"(%s)='([^'\n]{1,300})'" % key.encode() for key in _SUBJECT_KEYS))
 _MARKS = frozenset({"learning_rate", "per_device_train_batch_size", "logging_steps"})
@@ -36,8 +37,9 @@ class PrintedArguments:
                 if key in own or len(own) < _MOST_KEYS:
                     own[key] = text
 
-    def before(self, row: int) -> dict[str, Any]:
-        texts = self._texts.get(row, {})
+    def before(self, rows: range) -> dict[str, Any]:
+        """The last that were printed before any of these rows."""
+        texts = next((self._texts[row] for row in reversed(rows) if row in self._texts), {})
         if not texts.keys() >= _MARKS:
             return {}
         return {

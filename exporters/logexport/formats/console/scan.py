@@ -13,7 +13,8 @@ from typing import Any, NamedTuple
 
 from logexport import limits
 from logexport.errors import SourceError
-from logexport.formats.printed_arguments import PrintedArguments
+from logexport.formats.console.arguments import PrintedArguments
+from logexport.formats.console.wrappers import as_printed
 from logexport.formats.python_text import parse_python
 from logexport.normalize.keys import STAMPS
 from logexport.normalize.printed import LOSS, SUMMARY
@@ -22,14 +23,17 @@ from logexport.normalize.values import to_number
 from logexport.redact import printable
 
 _RECORD = rb"\{'([^'\n]{1,200})': .*"
-_BAR = re.compile(rb"%\|[^|\r\n]{0,900}\| *(\d{1,15})/(\d{1,15}) \[[^\]\r\n]{0,900}\]( *\x1b?\[A)?")
+# Colab's output has no picture between the share and the count.
+_BAR = re.compile(
+    rb"%(?:\|[^|\r\n]{0,900}\|)? *(\d{1,15})/(\d{1,15}) \[[^\]\r\n]{0,900}\]( *\x1b?\[A)?"
+)
 _WIPE = re.compile(rb"[\r\n] {8,900}[\r\n]")
 # A bar with a title is not the training's, unless the title says so. A number is a rank's label.
 _TITLED = rb"(?<!Train)(?<!Training)(?<!\d): *\d{1,3}$"
 _DATE = rb"(\d{4}-\d\d-\d\d[ T]\d\d:\d\d:\d\d)"
-_NUMBER = rb"(\d[\d,]{0,18})"
+_NUMBER = rb"(\d[\d,]{0,18}+)(?![\d,])"  # a data set with no length has 2**63 epochs, or none
 _INTERVAL = rb"[= ](\d{1,18})(?:\.0)?[,\s]"  # among printed arguments, or in a command
-# Each begins with five plain characters, so that it is searched for quickly.
+# Each begins with four plain characters, so that it is searched for quickly.
 _ANNOUNCEMENTS = {
     "start": rb"Running training \*()",  # its value is its line's date
     "completed": rb"Training completed\. Do not forget()",
@@ -40,12 +44,19 @@ _ANNOUNCEMENTS = {
     "per_device_train_batch_size": rb"atch size per device = " + _NUMBER,
     "gradient_accumulation_steps": rb"ccumulation steps = " + _NUMBER,
     "resumed_from": rb"training from (?:checkpoint with epoch \d+ and )?global step " + _NUMBER,
-    "checkpoint": rb"Saving model checkpoint to [^\r\n]{0,999}checkpoint-" + _NUMBER,
-    "reached": rb"TrainOutput\(global_step=" + _NUMBER,
+    "checkpoint": rb"Saving model checkpoint to [^\r\n]{0,999}checkpoint-(\d{1,18})",
+    "reached": rb"TrainOutput\(global_step=(\d{1,18})",
+    "opened": rb"  0%\|          \| 0/(\d{1,15}) \[00:00<\?, \?it/s\](?! *\x1b?\[A)",  # a bar
     "logging_steps": rb"logging_steps(?<=[\n-]logging_steps)" + _INTERVAL,
     "eval_steps": rb"eval_steps(?<=[\n-]eval_steps)" + _INTERVAL,
 }
-_RESULTS = rb"\*{5} (\w{1,99}) metrics \*{5}((?:[ \t]*+[\r\n]+  \S{1,200} += +\S{1,99}){1,999})"
+_RESULT_LINE = (
+    rb"[ \t]*+[\r\n]++[^\r\n=]{0,200}?  [^\s=]{1,200}+ ++= ++\S{1,99}+"  # after any prefix
+)
+_RESULTS = rb"\*{5} (\w{1,99}) metrics \*{5}((?:%b){1,999})" % _RESULT_LINE
+# What is the same on every node, and as a rule in no other record.
+_OPENING = re.compile(rb"([^,]*(?:, 'grad_norm': [^,]*)?)(?:, 'learning_rate': [^,]*)?")
+_NOT_ZERO = re.compile(rb"[1-9]")
 _NEW_PROCESS = b"Process rank: "  # the first line of the scripts that list results
 LAST_EPOCH = 1e9
 _MOST_ANNOUNCEMENTS = 1_000_000
@@ -88,12 +99,16 @@ class Scan:
         # tqdm wipes its bar for each line that is written through it, and draws it again. That
         # shows each line's step even where the line itself is buffered, or in another file.
         self.redrawn, self.redrawn_rows = Bars(), array("q")
+        self.exact = array("q")  # that count, if the line alone stands before it, or -1
+        self.baselines: set[int] = set()  # the rows of evaluations before any training
+        # Equal where several nodes print one record. A loss of 0 or NaN is not distinctive.
+        self.fingerprints, self.is_distinctive = array("q"), bytearray()
         self.last_bar = NO_BAR
         self.announcements: list[Announcement] = []
         self.arguments = PrintedArguments()
         self.results: dict[int, dict[str, float]] = {}  # by the row of the summary before them
         self.has_four_digits = False  # transformers 5 prints its numbers so, in quotes
-        self._is_wiped = False
+        self._wiped_at: int | None = None  # the row that followed, until the bar is drawn again
         self._summaries: list[int] = []  # rows
         self._listing: int | None = None  # the summary whose results are being listed
         self._logged: dict[str, Any] = {}  # the last record, if LLaMA-Factory's logger wrote it
@@ -101,7 +116,7 @@ class Scan:
 
     def records(self, read: Callable[[int], bytes]) -> Iterator[list[dict[str, Any]]]:
         records: list[dict[str, Any]] = []
-        for block in _blocks(read):
+        for block in map(as_printed, _blocks(read)):
             starts, position = list[int](), 0
             between = []  # what is no record, which is far less to search
             first_row = len(self.series)
@@ -134,7 +149,7 @@ class Scan:
 
     def _record(self, match: re.Match[bytes], block: bytes) -> dict[str, Any] | None:
         text, first_key = match[0], match[1]
-        is_loss = first_key == b"loss" and b"'learning_rate': " in text
+        is_loss = _is_training_loss(first_key) and b"'learning_rate': " in text
         if first_key == b"epoch" or not (is_loss or b"'epoch': " in text) or b"'step': " in text:
             return None
         parsed = parse_python(text[: text.rfind(b"}") + 1].decode(errors="replace"))
@@ -156,28 +171,43 @@ class Scan:
             self._names[first_key] = SUMMARY if first_key == b"train_runtime" else name
         if before.endswith(b" ") and (date := _date_before(block, match.start())):
             self.dates[len(self.series)] = date
-        if first_key == b"train_runtime":
-            self._summaries.append(len(self.series))
-        self.series.append(self._names.get(first_key, ""))
-        self.epochs.append(_checked(epoch))
-        self.before.add(self.last_bar)
+        self._add(self._names.get(first_key, ""), record, text, _checked(epoch))
         return record
+
+    def _add(self, series: str, record: dict[str, Any], text: bytes, epoch: float) -> None:
+        if series == SUMMARY:
+            self._summaries.append(len(self.series))
+            text = str(record.get("train_loss")).encode()
+        # Once it trains, the Trainer's epoch is a float.
+        elif series != LOSS and repr(record.get("epoch")) in ("0", "'0'"):
+            self.baselines.add(len(self.series))
+        opening = _OPENING.match(text)
+        assert opening
+        self.fingerprints.append(hash((opening[0], epoch)))
+        self.is_distinctive.append(bool(_NOT_ZERO.search(opening[1])))
+        self.series.append(series)
+        self.epochs.append(epoch)
+        self.exact.append(-1)
+        self.before.add(self.last_bar)
 
     def _take_bars(self, block: bytes, start: int, stop: int) -> None:
         found = _first_bar(block, start, stop)
         while found and len(self.after.done) < len(self.series):
             self.after.add(found[0])
         position = start
-        while self._is_wiped or (position := _next_wipe(block, position, stop)) >= 0:
+        while self._wiped_at is not None or (position := _next_wipe(block, position, stop)) >= 0:
+            if self._wiped_at is None:
+                self._wiped_at = len(self.series)
             if found and found[1] <= position:
                 found = _first_bar(block, position, stop)
-            self._is_wiped = not found
             if not found:
                 break
+            if self._wiped_at == len(self.series) - 1:
+                self.exact[-1] = found[0].done
             self.redrawn.add(found[0])
             self.redrawn_rows.append(len(self.series))
-            position = found[1]
-        while (stop := block.rfind(b"%|", start, stop)) >= 0:
+            self._wiped_at, position = None, found[1]
+        while (stop := block.rfind(b"%", start, stop)) >= 0:
             if last := _bar_at(block, stop):
                 self.last_bar = last
                 break
@@ -186,8 +216,9 @@ class Scan:
         found = sorted(
             (match.start(), name, int(match[1].replace(b",", b"") or 0))
             for name, pattern in _ANNOUNCEMENTS.items()
-            if pattern[:5] in rest
+            if pattern[:4] in rest
             for match in re.finditer(pattern, block)
+            if name != "opened" or _bar_at(block, match.start() + 3)
         )
         for at, name, value in found[: _MOST_ANNOUNCEMENTS - len(self.announcements)]:
             value = int(_date_before(block, at) or 0) if name == "start" else value
@@ -208,6 +239,11 @@ class Scan:
             if self._listing is not None:
                 own = self.results.setdefault(self._listing, {})
                 own |= {k: n for k, n in listed.items() if not (k in STAMPS or k in own)}
+
+
+def _is_training_loss(key: bytes) -> bool:
+    """SetFit, for one, logs `embedding_loss` in its place."""
+    return key == b"loss" or (key.endswith(b"_loss") and not key.startswith((b"eval", b"test")))
 
 
 def _row_at(first_row: int, record_ends: list[int], at: int) -> int:
@@ -241,8 +277,8 @@ def _blocks(read: Callable[[int], bytes]) -> Iterator[bytes]:
         cut = max(pending.rfind(b"\n"), pending.rfind(b"\r")) - 1
         # A list of results stays in one piece, and so does a wipe.
         reach = max(0, cut - _LONGEST_LIST)
-        if (results := max(pending.rfind(b"%c***** " % end, reach) for end in b"\r\n")) >= 0:
-            cut = results - 1
+        if (results := pending.rfind(b" metrics *****", reach)) >= 0:
+            cut = max(pending.rfind(end, 0, results) for end in (b"\r", b"\n")) - 1
         earliest = max(0, cut - _LONGEST_WIPE)
         while cut > earliest and pending[cut] in b" \r\n":
             cut -= 1
@@ -261,7 +297,7 @@ def _next_wipe(block: bytes, start: int, stop: int) -> int:
 
 def _first_bar(block: bytes, start: int, stop: int) -> tuple[Bar, int] | None:
     """The first bar that may be the training's, and where it is."""
-    while (start := block.find(b"%|", start, stop) + 1) > 0:
+    while (start := block.find(b"%", start, stop) + 1) > 0:
         if bar := _bar_at(block, start - 1):
             return bar, start
     return None

@@ -1,44 +1,31 @@
-"""What the Trainer prints: a dict for each record, as a rule without its step."""
+"""A trace for each training in console output, with its resumes."""
 
 from __future__ import annotations
 
+import io
 import math
-import re
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from typing import Any, NamedTuple
 
-from logexport import limits
-from logexport.errors import NoRunError, UnknownStepsError
+from logexport.errors import NoLinesError, UnknownStepsError
 from logexport.formats import swift
-from logexport.formats.console_scan import Scan
-from logexport.formats.content import BLOCK, Content, Format, Intervals
+from logexport.formats.console.launches import Launch, find_launches
+from logexport.formats.console.scan import Scan
+from logexport.formats.console.steps import number_launch
+from logexport.formats.content import Intervals
 from logexport.formats.histories import history_table, traces_of_table
-from logexport.formats.launch_steps import number_launch
-from logexport.formats.launches import Launch, find_launches
 from logexport.formats.stated import is_contradicted
-from logexport.model import Trace
+from logexport.model import ARGUMENTS_LEFT_OUT, Omission, Trace
 from logexport.normalize.clock import END
 from logexport.normalize.keys import ENDING
 from logexport.normalize.numbering import Numbering
 from logexport.normalize.printed import SUMMARY
 from logexport.normalize.table import Column, Table
 from logexport.sources import layout
-from logexport.sources.files import size_of
 
 KIND = "console"
-
-_RECORD = (
-    rb"\{'(?:loss': [^\r\n]{1,9999}'learning_rate|eval_[^\r\n]{1,9999}runtime|train_runtime)': "
-    rb"[^\r\n]{0,9999}'epoch': "
-)
-# A script or a page that quotes a line indents it, or comments it out.
-_QUOTED = rb"(?:^|[\r\n])(?:[ \t]+|[ \t]*(?:#|>|//|\.\.\.)[^\r\n]*|[^\r\n]*[=(\[\"`])$"
-_CHANGED = (
-    "the printed arguments are left out, since the training shows other ones; "
-    "give the true ones with --param"
-)
-_PREAMBLE = limits.MIB  # downloads and warnings can come first
+_ANNOUNCED_ARGUMENTS = ("per_device_train_batch_size", "gradient_accumulation_steps")
 
 
 class _Numbered(NamedTuple):
@@ -52,38 +39,6 @@ class _Numbered(NamedTuple):
         return steps + steps[-1:] * (len(self.launch.rows) - len(steps))
 
 
-def _has_marks(content: Content) -> bool:
-    if layout.is_code_or_readme(content.file.name) or content.head.startswith((b"#!", b'{"')):
-        return False
-    if layout.is_console_name(content.file.name):
-        return any(re.search(_RECORD, sample) for sample in _samples(content, is_thorough=True))
-    return _has_unquoted_record(content.as_utf8()(BLOCK))
-
-
-def _recognises(content: Content) -> bool:
-    if b"\0" in content.head[:1000] or re.match(rb"\[?\{'[^\r\n]*'step': ", content.head):
-        return False
-    if layout.other_stream(content.file.name, to_error=False) in content.beside and not _has_own(
-        content
-    ):
-        return b"%|" in content.head or b"Running training" in content.head
-    return _has_own(content, is_thorough=True)
-
-
-def _read(content: Content) -> list[Trace]:
-    name, beside = content.file.name, content.beside
-    output, errors = (beside.get(layout.other_stream(name, to_error=to)) for to in (False, True))
-    if not (other := errors or (output if not _has_own(content) else None)):
-        return read_console(content.as_utf8(), None, [content.intervals])
-    with other.open() as stream:
-        reads = [content.as_utf8(), content.of(other, stream).as_utf8()]
-        lines, bars = reads if errors else reads[::-1]
-        return read_console(lines, bars, [content.intervals])
-
-
-FORMAT = Format(_recognises, _read, _has_marks)
-
-
 def read_console(
     read: Callable[[int], bytes],
     read_errors: Callable[[int], bytes] | None,
@@ -92,14 +47,12 @@ def read_console(
     scan = Scan()
     table = history_table(scan.records(read))
     if not table.length:
-        raise NoRunError("the output has none of the Trainer's lines")
+        raise NoLinesError("the output has none of the Trainer's lines")
     if swift.wrote_lines(table) or any(field in table.columns for field in swift.STEP_FIELDS):
         return [
             t._replace(first_records=()) for t in traces_of_table(table, KIND, {}, is_saved=False)
         ]
-    launches = find_launches(scan, _scanned(read_errors) if read_errors else None)
-    if len(launches) > limits.RUNS_IN_A_LOG:
-        raise limits.too_many_runs()
+    launches = find_launches(scan, table, _scanned(read_errors) if read_errors else None)
     chains: list[list[_Numbered]] = []  # each training's launches
     failures = []
     for number, launch in enumerate(launches, 1):
@@ -117,7 +70,14 @@ def read_console(
     if not chains:
         raise UnknownStepsError(failures[0])
     traces = [trace for chain in chains for trace in _traces(scan, table, chain)]
-    return [traces[0].noting(*failures), *traces[1:]]
+    return [traces[0].noting(*map(Omission, failures)), *traces[1:]]
+
+
+def announced_arguments(text: str) -> dict[str, int]:
+    """What the Trainer announces of its arguments, where all launches in the text agree."""
+    announced = _scanned(io.BytesIO(text.encode(errors="replace")).read).announcements
+    values = {key: {a.value for a in announced if a.name == key} for key in _ANNOUNCED_ARGUMENTS}
+    return {key: own.pop() for key, own in values.items() if len(own) == 1}
 
 
 def _scanned(read: Callable[[int], bytes]) -> Scan:
@@ -126,31 +86,6 @@ def _scanned(read: Callable[[int], bytes]) -> Scan:
     for _ in scan.records(read):
         pass
     return scan
-
-
-def _has_own(content: Content, is_thorough: bool = False) -> bool:
-    if any(re.search(_RECORD, sample) for sample in _samples(content, is_thorough)):
-        return True
-    if not is_thorough or re.match(rb'\[?\s*\{\s*"', content.head):
-        return False
-    read = content.as_utf8()
-    return any(re.search(_RECORD, block) for block in iter(lambda: read(limits.MIB), b""))
-
-
-def _samples(content: Content, is_thorough: bool) -> Iterator[bytes]:
-    yield content.head
-    if is_thorough and (size := size_of(content.as_bytes())) > BLOCK:
-        yield content.as_utf8()(_PREAMBLE)
-        stream = content.as_bytes()
-        stream.seek(size - BLOCK)
-        yield stream.read(BLOCK)
-
-
-def _has_unquoted_record(text: bytes) -> bool:
-    starts = (match.start() for match in re.finditer(_RECORD, text))
-    return any(
-        not re.search(_QUOTED, text[max(0, at - 200) : at].replace(b"\x1b[A", b"")) for at in starts
-    )
 
 
 def _number(
@@ -194,10 +129,11 @@ def _traces(scan: Scan, table: Table, chain: list[_Numbered]) -> list[Trace]:
     rows = [row for one in chain for row in one.launch.rows]
     steps = [step for one in chain for step in one.steps]
     # A script that prints the summary again shows more of its digits.
-    is_repeated = [
-        scan.series[row : row + 2] == [SUMMARY] * 2 and row + 1 in last.launch.rows for row in rows
+    is_summary = [scan.series[row] == SUMMARY for row in rows] + [False]
+    first = len(rows) - len(last.launch.rows)
+    kept = [
+        at for at in range(len(rows)) if at < first or not is_summary[at] or not is_summary[at + 1]
     ]
-    kept = [at for at, repeated in enumerate(is_repeated) if not repeated]
     own = table.of_rows([rows[at] for at in kept])
     own.columns["step"] = Column.of({n: steps[at] for n, at in enumerate(kept)})
     own.columns[ENDING] = Column.of(
@@ -207,11 +143,7 @@ def _traces(scan: Scan, table: Table, chain: list[_Numbered]) -> list[Trace]:
     # A bar that the training went past is another's, such as an evaluation's.
     planned = last.launch.planned if (last.launch.planned or 0) >= max(steps) else None
     header = {"max_steps": planned, "num_train_epochs": said.get("epochs")}
-    stated = {
-        key: said[key]
-        for key in ("per_device_train_batch_size", "gradient_accumulation_steps")
-        if key in said
-    }
+    stated = {key: said[key] for key in _ANNOUNCED_ARGUMENTS if key in said}
     stated |= {"logging_steps": last.numbering.interval} if last.numbering.interval else {}
     is_estimated = any(one.numbering.is_estimated for one in chain)
     traces = traces_of_table(own, KIND, header, is_saved=False, is_appended=len(chain) > 1)
@@ -232,7 +164,7 @@ def _traces(scan: Scan, table: Table, chain: list[_Numbered]) -> list[Trace]:
 
 def _stating(trace: Trace, printed: dict[str, Any], announced: dict[str, int]) -> Trace:
     if is_contradicted(printed, trace):
-        trace, printed = trace.noting(_CHANGED), {}
+        trace, printed = trace.noting(ARGUMENTS_LEFT_OUT), {}
     return trace._replace(settings={layout.STATED: announced | printed})
 
 

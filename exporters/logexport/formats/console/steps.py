@@ -3,15 +3,16 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
-from itertools import pairwise
+from itertools import pairwise, takewhile
 
 from logexport.errors import UnknownStepsError
-from logexport.formats.console_scan import LAST_EPOCH, Scan
+from logexport.formats.console.launches import Launch
+from logexport.formats.console.scan import LAST_EPOCH, Scan
 from logexport.formats.content import Intervals
-from logexport.formats.launches import Launch
-from logexport.normalize import numbering
+from logexport.normalize import bars, numbering
+from logexport.normalize.counting import Evidence, checked
 from logexport.normalize.numbering import Numbering
 from logexport.normalize.pace import ANY_RATE, Range
 from logexport.normalize.printed import LOSS, SUMMARY, Known, Printed
@@ -24,22 +25,62 @@ def number_launch(
     scan: Scan, table: Table, launch: Launch, intervals: Sequence[Intervals]
 ) -> Numbering:
     """`intervals` are tried in turn where the output does not tell. The last is the user's."""
-    rows = launch.numbered
-    printed = Printed(
-        scan.series[rows.start : rows.stop], _epochs(scan, rows), _brackets(scan, launch)
-    )
-    counts = [bar.done for bar in launch.redrawn]
-    is_complete = len(counts) == len(rows) or (
-        len(counts) > len(rows) and SUMMARY not in printed.series[-1:]
-    )
-    if is_complete and numbering.is_plausible(printed, steps := counts[: len(rows)]):
-        losses = printed.of_losses(steps)
-        return Numbering(steps, losses[-1] - losses[-2] if len(losses) > 1 else None)
+    baselines = sum(1 for _ in takewhile(scan.baselines.__contains__, launch.numbered))
+    if baselines == len(launch.numbered):
+        return Numbering([0] * baselines, None)
+    trained = launch._replace(numbered=launch.numbered[baselines:])
+    numbered = _number_training(scan, table, trained, intervals)
+    return numbered._replace(steps=[0] * baselines + numbered.steps)
 
-    said, rates = launch.said, _learning_rates(table, launch, printed)
-    known = Known(
+
+def _number_training(
+    scan: Scan, table: Table, launch: Launch, intervals: Sequence[Intervals]
+) -> Numbering:
+    """The surest way that the output allows: each line's own bar, or else counting the lines."""
+    rows = launch.numbered
+    series = [scan.series[row] for row in rows]
+    redrawn = [bar.done for bar in launch.redrawn if bar.done]
+    for counts in ([scan.exact[row] for row in rows], redrawn):
+        if bars.are_steps_of(series, counts):
+            return Numbering(counts, bars.interval_of(series, counts))
+
+    printed = Printed(series, _epochs(scan, rows), _brackets(scan, launch))
+    evidence = _evidence(scan, table, launch, printed)
+    # The last lines of a killed job were never written, but their bars were.
+    if series[-1] != SUMMARY and bars.fit_the_epochs(printed, counts := redrawn[: len(rows)]):
+        with suppress(UnknownStepsError):
+            return checked(Numbering(counts, bars.interval_of(series, counts)), printed, evidence)
+
+    known = _known(scan, table, launch, printed, evidence.learning_rates)
+    best: Numbering | UnknownStepsError | None = None
+    for own in _with_each_option(known, launch, printed, intervals):
+        try:
+            numbered = numbering.number(printed, own)
+            if not own.shown:
+                numbered = checked(numbered, printed, evidence, own)
+        except UnknownStepsError as error:
+            if not best or (own.interval and not isinstance(best, Numbering)):
+                best = error
+            continue
+        if not numbered.is_estimated:
+            return numbered
+        best = best if isinstance(best, Numbering) else numbered
+    if isinstance(best, Numbering):
+        return best
+    assert best
+    raise best
+
+
+def _known(scan: Scan, table: Table, launch: Launch, printed: Printed, rates: list[float]) -> Known:
+    said, before = launch.said, scan.before
+    beside_losses = [
+        before.done[row] if before.totals[row] == launch.total else 0
+        for row in printed.of_losses(launch.numbered)
+    ]
+    return Known(
+        shown=bars.on_one_interval(beside_losses, printed, said.get("resumed_from", 0)),
         reached=_reached(table, launch, printed, rates),
-        is_end_shown=bool(launch.last_bar) or "reached" in said,
+        is_end_shown=bool(launch.last_bar and launch.last_bar.done) or "reached" in said,
         is_end_by_speed=not (launch.planned or "reached" in said),
         rate=_rate(said),
         resumed_from=said.get("resumed_from"),
@@ -47,31 +88,44 @@ def number_launch(
         may_log_first_step=not _starts_evenly(rates[:3]),
         share_left=_share_left(rates[-2:]),
     )
+
+
+def _with_each_option(
+    known: Known, launch: Launch, printed: Printed, intervals: Sequence[Intervals]
+) -> Iterator[Known]:
+    """First with none, since an option only fills a gap."""
+    said = launch.said
     given = [Intervals(said.get("logging_steps"), said.get("eval_steps")), *intervals]
-    # An interval in steps says nothing of a training that logs by epochs.
-    if _are_whole(printed.of_losses(printed.epochs)):
+    # An interval in steps says nothing of a log by epochs, unless a bar bears it out.
+    if _are_whole(losses := printed.of_losses(printed.epochs)):
         length = intervals[-1].evaluation if _are_whole(printed.epochs) else None
-        given = [*(own._replace(logging=None) for own in given), Intervals(length, length)]
+        shown = launch.last_bar and launch.last_bar.done / len(losses)
+        given = [own if own.logging == shown else own._replace(logging=None) for own in given]
+        given.append(Intervals(length, length))
         known = known._replace(option="--eval-steps")
-    failure = None
     for logging, evaluation in [Intervals(), *filter(any, given)]:
         for interval in dict.fromkeys([logging, None]):
-            try:
-                return numbering.number(
-                    printed, known._replace(interval=interval, eval_interval=evaluation)
-                )
-            except UnknownStepsError as error:
-                failure = error if interval or not failure else failure
-    assert failure
-    raise failure
+            yield known._replace(interval=interval, eval_interval=evaluation)
+
+
+def _evidence(scan: Scan, table: Table, launch: Launch, printed: Printed) -> Evidence:
+    losses, column = printed.of_losses(launch.numbered), table.columns.get("learning_rate")
+    rates = dict(zip(*column, strict=True)) if column else {}
+    last, bar = launch.numbered[-1], launch.last_bar
+    return Evidence(
+        learning_rates=[rates[row] for row in losses if row in rates],
+        planned=launch.planned if launch.is_total_sure else None,
+        last_count=bar.done if bar else 0,
+        ends_with_lines=scan.after.totals[last] != launch.total and scan.before.done[last] > 0,
+    )
 
 
 def _are_whole(epochs: Sequence[Range]) -> bool:
     return bool(epochs) and all(0 < low <= round(high) <= high for low, high in epochs)
 
 
-def _epochs(scan: Scan, rows: range) -> list[Range]:
-    epochs = scan.epochs[rows.start : rows.stop]
+def _epochs(scan: Scan, rows: Sequence[int]) -> list[Range]:
+    epochs = [scan.epochs[row] for row in rows]
     has_two_decimals = all(round(epoch, 2) == epoch for epoch in epochs)
 
     def printed_as(epoch: float) -> Range:
@@ -86,16 +140,13 @@ def _epochs(scan: Scan, rows: range) -> list[Range]:
 
 
 def _brackets(scan: Scan, launch: Launch) -> list[Range]:
-    before, after, total = scan.before, scan.after, launch.total
-    brackets: list[Range] = [
-        (
-            max(0, before.done[row]) if before.totals[row] == total else 0,
-            after.done[row]
-            if after.totals[row] == total and after.done[row] >= before.done[row]
-            else math.inf,
-        )
-        for row in launch.numbered
-    ]
+    """The steps between the bars around each line. The bar of the next step can overtake a line."""
+    brackets: list[Range] = []
+    for row in launch.numbered:
+        low = scan.before.done[row] if scan.before.totals[row] == launch.total else 0
+        is_bounded = scan.after.totals[row] == launch.total and scan.after.done[row] >= max(1, low)
+        high = scan.after.done[row] if is_bounded else math.inf
+        brackets.append((low if low in (0, high, launch.total) else low - 1, high))
     if brackets and brackets[0][0] > min(high for _, high in brackets):
         brackets[0] = (0, brackets[0][1])  # the bar before it is an earlier launch's
     return brackets if any(high < math.inf or low for low, high in brackets) else []
@@ -124,7 +175,7 @@ def _reached(table: Table, launch: Launch, printed: Printed, rates: list[float])
         return bar.done, bar.done
     if not _ran_to_its_plan(launch, printed, rates[-2:]):
         return None
-    if total and "planned" in launch.said:
+    if total and ("planned" in launch.said or not planned or planned[0] <= total <= planned[1]):
         return total, total
     return planned
 
@@ -148,8 +199,9 @@ def _half_unit(value: float, decimals: int) -> float:
 
 
 def _ran_to_its_plan(launch: Launch, printed: Printed, rates: list[float]) -> bool:
-    """Early stopping takes an evaluation, and leaves the learning rate short of 0."""
-    if not launch.checkpoints and {LOSS, SUMMARY}.issuperset(printed.series):
+    """Early stopping takes two evaluations, and leaves the learning rate short of 0."""
+    evaluations = sum(name not in (LOSS, SUMMARY) for name in printed.series)
+    if not launch.checkpoints and evaluations < 2:
         return True
     if "epochs" in launch.said and printed.epochs[-1][1] >= launch.said["epochs"]:
         return True
@@ -158,14 +210,6 @@ def _ran_to_its_plan(launch: Launch, printed: Printed, rates: list[float]) -> bo
     return len(rates) == 2 and rates[1] <= (rates[0] - rates[1]) * (
         1.01 if epochs[-1] - epochs[-2] < 0.5 else 0.99
     )
-
-
-def _learning_rates(table: Table, launch: Launch, printed: Printed) -> list[float]:
-    """Those of the first and the last three losses."""
-    rows = printed.of_losses(launch.numbered)
-    rows = sorted({*rows[:3], *rows[-3:]})
-    column = table.columns.get("learning_rate")
-    return list(map(column.at, rows)) if column and all(map(column.has, rows)) else []
 
 
 def _share_left(rates: list[float]) -> float:
