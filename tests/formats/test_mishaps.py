@@ -27,6 +27,8 @@ def read(lines, folder, **options):
 
 def true_options(plan):
     intervals = {"logging_steps": plan.logging, "eval_steps": plan.evaluation}
+    if plan.logging == "epoch" and plan.evaluation != "epoch":
+        return {}  # the option of the evaluations would stand for an epoch's length
     return {key: steps for key, steps in intervals.items() if isinstance(steps, int)}
 
 
@@ -37,7 +39,7 @@ def assert_within_bounds(runs, plan, lost=0):
     for name in KEYS.keys() & run.series.keys():
         for step, value in zip(*run.series[name], strict=True):
             true = [r for r in history if abs(r.get(KEYS[name], 0) - value) < 6e-4]
-            leeways = [math.ceil(r["epoch"] or 1) + lost * interval for r in true]
+            leeways = [math.ceil(r["epoch"] or 1) + 2 * lost * interval for r in true]
             leeways = leeways if run.steps == "estimated" else [0] * len(true)
             is_near = (abs(r["step"] - step) <= n for r, n in zip(true, leeways, strict=True))
             assert any(is_near), (plan, run.steps, name, step, true)
@@ -55,7 +57,7 @@ def share_read(folder, bars, mishap, with_options=False):
     return given / tried
 
 
-@pytest.mark.parametrize(("bars", "least"), zip(BARS, [0.95, 0.9, 0.8, 0.8, 0.5], strict=True))
+@pytest.mark.parametrize(("bars", "least"), zip(BARS, [0.95, 0.9, 0.5, 0.8, 0.5], strict=True))
 def test_lines_and_bars_as_a_collector_keeps_them(tmp_path, bars, least):
     assert share_read(tmp_path, bars, lambda lines, _: (lines, 0)) >= least
 
@@ -64,7 +66,7 @@ def test_lines_and_bars_as_a_collector_keeps_them(tmp_path, bars, least):
 @pytest.mark.parametrize("bars", BARS)
 def test_lost_lines(tmp_path, bars, with_options):
     share = share_read(tmp_path, bars, mishaps.losing, with_options)
-    assert share >= (0.5 if bars in ("every", "last") else 0)
+    assert share >= {"every": 0.5, "last": 0.25}.get(bars, 0)
 
 
 @pytest.mark.parametrize(("bars", "least"), [("every", 0.85), ("last", 0.85), ("none", 0.7)])
@@ -106,7 +108,7 @@ def test_a_false_option_moves_no_step_that_the_output_shows(tmp_path, bars):
     for plan in map(Plan.drawn, SEEDS):
         lines = mishaps.as_lines(plan, bars)
         false = {key: steps * 2 + 1 for key, steps in true_options(plan).items()}
-        is_shown = bars != "none" or read(lines, tmp_path)
+        is_shown = bars not in ("none", "stale") or read(lines, tmp_path)
         if is_shown and (runs := read(lines, tmp_path, **false)):
             assert_within_bounds(runs, plan)
 

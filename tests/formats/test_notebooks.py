@@ -234,10 +234,11 @@ def test_arguments_that_the_output_contradicts_are_left_out(load, edit, is_kept)
 
 
 def test_a_cell_that_ran_again_hides_only_what_it_names(load):
-    loading = cell("model = Auto.from_pretrained('org/tiny')") | {"execution_count": 2}
+    loading = cell("model = Auto.from_pretrained(name)") | {"execution_count": 2}
+    naming = cell("name = 'org/tiny'") | {"execution_count": 1}
     trained = cell(html=html_table(Plan())) | {"execution_count": 3}
     for code, expected in (("rows = rows.drop()", "org/tiny"), ("name = 'other'", None)):
-        [run] = load(cell(code) | {"execution_count": 9}, loading, trained)
+        [run] = load(naming, cell(code) | {"execution_count": 9}, loading, trained)
         assert run.params.get("model") == expected
 
 

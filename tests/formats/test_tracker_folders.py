@@ -18,7 +18,7 @@ from logexport.testing.logs import curves_of, save_state, training
 from logexport.wandb_framing import frame
 from support.commands import DATA
 from support.commands import logexport as command
-from support.mlflows import MlflowTracker
+from support.mlflows import IS_MLFLOW_2, MlflowTracker
 from support.run_folders import save_mlflow_run, save_wandb_run, wandb_records
 from support.wandbs import IS_WANDB_0_28
 
@@ -209,6 +209,7 @@ def test_own_exports_are_no_sources(project, monkeypatch):
             assert not any("/w/" in note or "/m/" in note for note in report.notes)
 
 
+@pytest.mark.skipif(IS_MLFLOW_2, reason="a newer MLflow wrote these files")
 def test_a_folder_that_is_its_own_destination_has_its_runs_already(project, monkeypatch):
     monkeypatch.setenv("MLFLOW_ALLOW_FILE_STORE", "true")
     report = logexport.export(project / "wandb", "wandb", offline=project / "wandb")

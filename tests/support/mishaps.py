@@ -34,6 +34,8 @@ def as_lines(plan, bars):
     for record in plan.history():
         is_late = bars == "late" and "eval_loss" in record and 0 < record["step"] < plan.reached()
         advance(record["step"] + is_late)
+        if "train_runtime" in record:  # a bar is drawn when it is closed
+            lines.append(printing.bar(drawn, plan.total)[1:] + "\n")
         lines.append(printing.line(record, plan.version))
     advance(plan.reached())
     return list(filter(is_record, lines)) if bars == "none" else lines
@@ -49,7 +51,7 @@ def losing(lines, draw):
 
 def on_nodes(lines, draw):
     """As two or three nodes print them: line by line, in chunks, or one after the other."""
-    label, size = draw.choice(LABELS), draw.choice([1, 7, 30, len(lines)])
+    label, size = draw.choice(LABELS), draw.choice([1, 7, 30, len(lines) + 1])
     nodes = range(draw.choice([2, 3]))
     return [
         label.format(node) + line.replace("'eval_runtime': 0.51", f"'eval_runtime': 0.5{node}")

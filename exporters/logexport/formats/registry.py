@@ -86,6 +86,8 @@ def _what_it_is(head: str) -> str:
         return "the file is empty; if it is a copy, copy it again"
     if "\0" in head[:1000]:
         return "this is a binary file, and neither a log nor an event file"
+    if re.search(r"\{'[^\n]{1,9999}'step': ", head):
+        return "this is Python's print of some records, and not a Trainer's; save it with json.dump"
     first_line = head.strip().splitlines()[0]
     if first_line.startswith("<"):
         return "this is a web page, not a log; download the raw file"

@@ -29,7 +29,7 @@ from logexport.options import Options
 from logexport.redact import printable
 from logexport.sources.discover import STANDARD_INPUT, NothingFound, Recogniser, discover
 from logexport.sources.files import LocalFiles
-from logexport.sources.layout import ARGUMENTS
+from logexport.sources.layout import ARGUMENTS, is_named_as_a_copy
 from logexport.sources.places import Group
 
 POINTS_HELD_BACK = 3_000_000  # past this, a run that is whole by itself goes on alone
@@ -258,7 +258,8 @@ def _depth(item: object) -> int:
 def _positioned(trace: Trace, item: object, position: Position) -> Trace:
     """The run with its place among all. Of two that join, the fuller and nearer names the run."""
     is_lesser = isinstance(item, Group) and _is_lesser(trace, item)
-    rank = (is_lesser, _depth(item), *position)
+    is_copy = isinstance(item, Group) and is_named_as_a_copy(item.name.rpartition("/")[2])
+    rank = (is_lesser, is_copy, _depth(item), *position)
     origin = trace.origins[0]._replace(rank=rank, position=position, is_lesser=is_lesser)
     return trace._replace(origins=(origin,))
 

@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from itertools import pairwise
 
 from logexport.normalize.pace import paces_of
-from logexport.normalize.printed import LOSS, Printed, are_by_epochs
+from logexport.normalize.printed import LOSS, ROUND, SUMMARY, Known, Printed, are_by_epochs
 
-_FEWEST_LINES = 4  # a bar that is seldom drawn can fit fewer by chance
+_VERY_ROUND = 50  # for one line, which a bar can meet at any round step
+_BEYOND_CHANCE = 12  # lines in a row that fit one interval
 
 
 def are_steps_of(series: Sequence[str], counts: list[int]) -> bool:
@@ -38,25 +40,73 @@ def fit_the_epochs(printed: Printed, counts: list[int]) -> bool:
     )
 
 
-def on_one_interval(counts: list[int], printed: Printed, resumed_from: int) -> list[int]:
-    """The steps of the losses, from the count before each, or none if that does not show them.
+def sure_steps(printed: Printed, resumed_from: int, total: int | None) -> list[int]:
+    """The steps of the leading records, or none unless the bars before them leave no doubt.
 
-    They are multiples of one interval. A bar is at its line's step, or has gone on by one.
+    A bar that is seldom drawn is behind its line, and can keep to an interval of its own a while.
     """
-    if len(counts) < _FEWEST_LINES or not all(0 < a < b for a, b in pairwise(counts)):
+    rows, steps = printed.leading, on_one_interval(printed, total)
+    if not steps:
         return []
-    first_step = [1] if counts[0] == 1 and counts[1] > 2 else []
+    regular = steps[1:] if steps[0] == 1 and len(steps) > 1 and steps[1] > 2 else steps
+    interval = math.gcd(*regular)
+    is_whole = regular[-1] - regular[0] == interval * (len(regular) - 1)
+    is_from_start = regular[0] == (resumed_from // interval + 1) * interval
+    if interval <= 2:  # a late bar would look like a lost line
+        return steps if is_whole and is_from_start and len(steps) > 2 else []
+    widths = sorted(printed.brackets[row][1] - printed.counts[row] for row in rows)
+    is_drawn_often = widths[len(widths) // 2] <= 1 and len(steps) > 2
+    epochs = [printed.epochs[row] for row in rows]
+    if are_by_epochs(epochs):
+        is_chosen = total is not None and total % interval == 0
+    else:
+        is_chosen = interval % ROUND == 0
+    if is_drawn_often or (is_whole and len(steps) >= _BEYOND_CHANCE):
+        return steps
+    if len(steps) == 1 and interval % _VERY_ROUND and widths[0] > 1:
+        return []
+    if is_whole:
+        return steps if is_chosen and (is_from_start or len(steps) > 2) else []
+    return steps if is_chosen and len(steps) > 3 and paces_of(steps, epochs, interval) else []
+
+
+def on_one_interval(printed: Printed, total: int | None) -> list[int]:
+    """The multiples of one interval that the bars before the leading records show, if they do.
+
+    A bar is at its line's step, or has gone on by one.
+    """
+    rows = printed.leading
+    counts = [printed.counts[row] for row in rows]
+    if not counts or counts[0] in (0, total) or any(a >= b for a, b in pairwise(counts)):
+        return []
+    first_step = [1] if counts[0] == 1 and len(counts) > 1 and counts[1] > 2 else []
     counts = counts[len(first_step) :]
-    shortest = min(later - earlier for earlier, later in pairwise(counts))
-    if shortest <= 2:  # a late bar would look like a lost line
-        is_whole = counts == [resumed_from + shortest * (n + 1) for n in range(len(counts))]
-        return first_step + counts if is_whole else []
-    is_by_epochs = are_by_epochs(printed.of_losses(printed.epochs))
+    shortest = min((later - earlier for earlier, later in pairwise(counts)), default=counts[0])
+    is_by_epochs = are_by_epochs([printed.epochs[row] for row in rows])  # which can be uneven
     for interval in (shortest, shortest + 1):
         delays = {count % interval for count in counts}
-        if delays <= {0, 1} and not (is_by_epochs and len(delays) > 1):
+        can_be_late = interval > 2 and not (is_by_epochs and len(delays) > 1)
+        if delays <= ({0, 1} if can_be_late else {0}):
             return first_step + [count - count % interval for count in counts]
     return []
+
+
+def show_other_steps(printed: Printed, steps: Sequence[int], known: Known) -> bool:
+    """Whether bars stand beside a series' lines and differ from steps that nobody has chosen.
+
+    They may be behind, but with gradient accumulation it may be the epochs that are uneven.
+    """
+    for name in set(printed.series) - {SUMMARY}:
+        rows = [row for row, own in enumerate(printed.series) if own == name]
+        own = [steps[row] for row in rows]
+        are_beside = all(printed.counts[row] for row in rows)
+        interval = math.gcd(*(step for step in own if 1 < step < steps[-1])) or own[0]
+        is_chosen = interval in (known.interval, known.eval_interval) or interval % ROUND == 0
+        is_by_epochs = are_by_epochs([printed.epochs[row] for row in rows])
+        is_doubtful = is_by_epochs or not is_chosen
+        if are_beside and is_doubtful and printed.delay_of_bars(own, rows) is None:
+            return True
+    return False
 
 
 def _of_losses(series: Sequence[str], steps: Sequence[int]) -> list[int]:

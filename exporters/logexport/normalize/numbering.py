@@ -9,7 +9,6 @@ from __future__ import annotations
 import math
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from itertools import pairwise
 from typing import NamedTuple
 
 from logexport.errors import UnknownStepsError
@@ -61,7 +60,7 @@ def number(printed: Printed, known: Known) -> Numbering:
         if summary and low != high:
             raise UnknownStepsError("it has only a summary, which does not show its last step")
         return Numbering([int(low) * (row in summary) for row in range(len(steps))], None)
-    leading = rows_of.pop(LOSS if LOSS in rows_of else next(iter(rows_of)))
+    leading = rows_of.pop(printed.series[printed.leading[0]])
     is_loss = printed.series[leading[0]] == LOSS
     if summary and not known.reached:
         known = known._replace(reached=(0, math.inf))
@@ -74,6 +73,7 @@ def number(printed: Printed, known: Known) -> Numbering:
     for row, step in zip(leading, lead.steps, strict=True):
         steps[row] = step
     end = _end(printed, lead) if known.reached else None
+    is_estimated |= any(way.slack for way in lead.ways) and bool(summary) and not known.is_end_shown
     # A line can show the learning rate before its step, so one step may seem left at the end.
     may_end_there = known.share_left * lead.interval < 1.5
     is_round = end is None and may_end_there and _ends_on_round_step(printed, leading, lead)
@@ -112,7 +112,10 @@ def _lead(printed: Printed, rows: list[int], known: Known) -> tuple[Printed, lis
             for is_resume in (False, True) if known.resumed_from is None else (True,):
                 is_open = is_resume and known.is_end_by_speed and known.reached
                 own = known._replace(reached=(0, math.inf)) if is_open else known
-                if found := list(_candidates(shown, rows, own, slack, is_resume)):
+                found = list(_candidates(shown, rows, own, slack, is_resume))
+                if is_open and known.reached:  # its speed counts its own steps at least
+                    found = [c for c in found if c.steps[-1] - c.steps[0] <= known.reached[1]]
+                if found:
                     return shown, found
     if known.interval:
         raise UnknownStepsError(f"a line every {known.interval:,} steps does not fit its epochs")
@@ -123,7 +126,7 @@ def _lead(printed: Printed, rows: list[int], known: Known) -> tuple[Printed, lis
 
 def _shown(printed: Printed, rows: list[int], known: Known) -> Candidate:
     steps = known.shown
-    interval = min(later - earlier for earlier, later in pairwise(steps[1:]))
+    interval = math.gcd(*(step for step in steps if step > 1)) or 1
     ways = paces_of(steps, [printed.epochs[row] for row in rows], interval)
     low, high = known.reached or (0, math.inf)
     return Candidate(steps, interval, ways, [int(low)] if steps[-1] <= low == high else [])
@@ -229,18 +232,15 @@ def _choose_lead(
 ) -> tuple[Candidate, bool]:
     distinct = list({(*one.steps[:2], one.steps[-1]): one for one in reversed(found)}.values())
     if len(distinct) == 1:
-        return distinct[0], False
-    beside_bars = [one for one in distinct if printed.are_beside_bars(one.steps, rows)]
-    if len(beside_bars) == 1 and len(rows) > 1:
-        return beside_bars[0], False
+        [only] = distinct
+        return only, any(way.slack for way in only.ways) and len(rows) < 3
     epochs = [printed.epochs[row] for row in rows]
     for likely in (
         [one for one in distinct if any(divides(epochs, one.steps, printed, e) for e in one.ends)],
         [one for one in distinct if one.interval == one.steps[0] == DEFAULT_INTERVAL],
-        [one for one in beside_bars if one.interval % ROUND == 0],
     ):
         if len(likely) == 1:
-            return likely[0], likely[0] not in beside_bars
+            return likely[0], printed.delay_of_bars(likely[0].steps, rows) != 0
     intervals = sorted({one.interval for one in distinct})
     if len(intervals) == 1 and any(one.steps[0] == 1 for one in distinct):
         raise UnknownStepsError("its first line may be of step 1, as with logging_first_step")

@@ -45,12 +45,17 @@ class Placing:
         epochs = [printed.epochs[row] for row in rows]
         if len(found) == 1:
             [(steps, interval)] = found.items()
-            is_shown = printed.brackets or interval == self._known.eval_interval
+            is_beside_bars = printed.delay_of_bars(steps, rows) is not None
+            is_shown = is_beside_bars or interval == self._known.eval_interval
             is_even = self._end and divides(epochs, steps, printed, self._end)
+            # A lone record fits one interval only because none is thought to be missing.
+            is_chosen = interval % ROUND == 0 or interval == self._known.eval_interval
+            if len(rows) == 1 and not (is_chosen or is_even or steps[0] == self._end):
+                return steps, True
             return steps, are_by_epochs(epochs) and not (is_shown or is_even)
         for is_evident in (
             lambda steps: found[steps] == self._known.eval_interval,
-            lambda steps: len(set(steps)) > 1 and printed.are_beside_bars(steps, rows),
+            lambda steps: len(set(steps)) > 2 and printed.delay_of_bars(steps, rows) is not None,
             self._known.checkpoints.issuperset,
         ):
             if len(evident := list(filter(is_evident, found))) == 1:
@@ -58,10 +63,14 @@ class Placing:
         for is_likely in (
             lambda steps: found[steps] % ROUND == 0 and self._coincide(rows, steps),
             lambda steps: self._end and divides(epochs, steps, printed, self._end),
-            lambda steps: found[steps] % ROUND == 0 and printed.are_beside_bars(steps, rows),
+            lambda steps: (
+                found[steps] % ROUND == 0 and printed.delay_of_bars(steps, rows) is not None
+            ),
         ):
             if len(likely := list(filter(is_likely, found))) == 1:
-                return likely[0], not printed.are_beside_bars(likely[0], rows)
+                return likely[0], are_by_epochs(epochs) or printed.delay_of_bars(
+                    likely[0], rows
+                ) != 0
         if found and all(high - low <= 2 for low, high in bounds) and printed.brackets:
             return [(low + high + 1) // 2 for low, high in bounds], True  # within a step
         raise several("evaluations", sorted(set(found.values())), "--eval-steps")

@@ -20,21 +20,23 @@ class Printed(NamedTuple):
 
     series: Sequence[str]  # LOSS, SUMMARY, or any name for records with the same keys
     epochs: Sequence[Range]
-    brackets: Sequence[Range] = ()  # the steps that the bars before and after each allow
+    brackets: Sequence[Range]  # the steps that the bars before and after each allow, if any
+    counts: Sequence[int]  # of the bar before each, or 0
 
     def of_losses[T](self, items: Sequence[T]) -> list[T]:
         """`items` has one for each record."""
         return [item for item, name in zip(items, self.series, strict=True) if name == LOSS]
 
-    def are_beside_bars(self, steps: Sequence[int], rows: Sequence[int] | None = None) -> bool:
-        """Whether a bar shows each of these steps, as the last before its line or the next."""
-        brackets = self.brackets
-        if rows is not None and brackets:
-            brackets = [brackets[row] for row in rows]
-        return bool(brackets) and all(
-            (low > 0 and low <= step <= min(low + 1, high)) or step == high
-            for step, (low, high) in zip(steps, brackets, strict=True)
-        )
+    @property
+    def leading(self) -> list[int]:
+        """The rows of the series that is numbered by its interval: as a rule the losses."""
+        name = LOSS if LOSS in self.series else self.series[0]
+        return [row for row, own in enumerate(self.series) if own == name and own != SUMMARY]
+
+    def delay_of_bars(self, steps: Sequence[int], rows: Sequence[int]) -> int | None:
+        """By how much the bar before each of these lines is past its step, if by 0 or 1 for all."""
+        delays = {self.counts[row] - step for row, step in zip(rows, steps, strict=True)}
+        return delays.pop() if delays in ({0}, {1}) and self.counts[rows[0]] else None
 
 
 class Known(NamedTuple):

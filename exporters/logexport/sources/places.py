@@ -192,7 +192,7 @@ class Tree:
         log = log._replace(
             name="/".join((*self._parts.get(self.identity(output), ()), stem)),
             places=(log.identity,),
-            rank=(COPY, int(layout.is_named_as_a_copy(stem))),
+            rank=(COPY, 0),
             is_in_root=False,
         )
         if log.checkpoint is None and not self._is_output(output):

@@ -28,8 +28,8 @@ _BAR = re.compile(
     rb"%(?:\|[^|\r\n]{0,900}\|)? *(\d{1,15})/(\d{1,15}) \[[^\]\r\n]{0,900}\]( *\x1b?\[A)?"
 )
 _WIPE = re.compile(rb"[\r\n] {8,900}[\r\n]")
-# A bar with a title is not the training's, unless the title says so. A number is a rank's label.
-_TITLED = rb"(?<!Train)(?<!Training)(?<!\d): *\d{1,3}$"
+# A bar with a title is not the training's, unless the title says so. The rest are nodes' labels.
+_TITLED = rb"(?<!Train)(?<!Training)(?<![\d\]>]): *\d{1,3}$"
 _DATE = rb"(\d{4}-\d\d-\d\d[ T]\d\d:\d\d:\d\d)"
 _NUMBER = rb"(\d[\d,]{0,18}+)(?![\d,])"  # a data set with no length has 2**63 epochs, or none
 _INTERVAL = rb"[= ](\d{1,18})(?:\.0)?[,\s]"  # among printed arguments, or in a command
@@ -46,7 +46,7 @@ _ANNOUNCEMENTS = {
     "resumed_from": rb"training from (?:checkpoint with epoch \d+ and )?global step " + _NUMBER,
     "checkpoint": rb"Saving model checkpoint to [^\r\n]{0,999}checkpoint-(\d{1,18})",
     "reached": rb"TrainOutput\(global_step=(\d{1,18})",
-    "opened": rb"  0%\|          \| 0/(\d{1,15}) \[00:00<\?, \?it/s\](?! *\x1b?\[A)",  # a bar
+    "opened": rb"  0%[^\r\n/]{0,200} 0/(\d{1,15}) \[[^\]\r\n]{0,200}it/s\]",  # a bar
     "logging_steps": rb"logging_steps(?<=[\n-]logging_steps)" + _INTERVAL,
     "eval_steps": rb"eval_steps(?<=[\n-]eval_steps)" + _INTERVAL,
 }

@@ -24,12 +24,17 @@ class Span(NamedTuple):
     until: int  # the first row of the next launch
 
 
+class _Nodes(NamedTuple):
+    number: int
+    first_copy: int  # before this row, equal lines are one node's own
+
+
 def find_spans(scan: Scan, table: Table) -> Iterator[Span]:
     copies = Counter(scan.fingerprints)  # from the launch's first row on
     boundaries = _Boundaries(scan)
     start = 0
     for _ in range(limits.RUNS_IN_A_LOG):
-        span = _span_from(start, scan, table, boundaries, _count_nodes(scan, start, copies))
+        span = _span_from(start, scan, table, boundaries, _nodes_from(start, scan, copies))
         yield span
         if span.until == len(scan.series):
             return
@@ -38,23 +43,30 @@ def find_spans(scan: Scan, table: Table) -> Iterator[Span]:
     raise limits.too_many_runs()
 
 
-def _count_nodes(scan: Scan, start: int, copies: Counter[int]) -> int:
-    """How often the first records are printed."""
-    first: set[int] = set()
+def _nodes_from(start: int, scan: Scan, copies: Counter[int]) -> _Nodes:
+    """By how often, and how far apart, the first records are printed."""
+    first: dict[int, int] = {}  # rows, by their fingerprints
     row = start - 1
     while len(first) < _RECORDS_COUNTED and (row := scan.is_distinctive.find(1, row + 1)) >= 0:
-        first.add(scan.fingerprints[row])
-    return median_low(map(copies.__getitem__, first)) if first else 1
+        first.setdefault(scan.fingerprints[row], row)
+    count = median_low(map(copies.__getitem__, first)) if first else 1
+    if count == 1:
+        return _Nodes(1, len(scan.series))
+    fingerprint, row = next(item for item in first.items() if copies[item[0]] > 1)
+    lag = scan.fingerprints.index(fingerprint, row + 1) - row
+    return _Nodes(count, start + (1 if scan.is_distinctive[start] else lag))
 
 
-def _span_from(start: int, scan: Scan, table: Table, boundaries: _Boundaries, nodes: int) -> Span:
+def _span_from(
+    start: int, scan: Scan, table: Table, boundaries: _Boundaries, nodes: _Nodes
+) -> Span:
     """A job that is launched again can repeat its values too, and looks like a node at first."""
     rows = [start]
-    followers = _Followers(scan, rows, nodes - 1)
+    followers = _Followers(scan, rows, nodes.number - 1)
     replay: list[int] = []  # the latest lines, if they repeat the launch from its first on
-    boundaries.begin(start, trusts_bars=nodes == 1)
+    boundaries.begin(start, trusts_bars=nodes.number == 1)
     for row in range(start + 1, len(scan.series)):
-        if nodes > 1 and (position := followers.position_of(row)) is not None:
+        if row >= nodes.first_copy and (position := followers.position_of(row)) is not None:
             if replay or position == 0:
                 replay.append(row)
             if replay and _has_other_runtime(scan, table, rows[position], row):

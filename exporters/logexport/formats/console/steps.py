@@ -12,7 +12,7 @@ from logexport.formats.console.launches import Launch
 from logexport.formats.console.scan import LAST_EPOCH, Scan
 from logexport.formats.content import Intervals
 from logexport.normalize import bars, numbering
-from logexport.normalize.counting import Evidence, checked
+from logexport.normalize.counting import Evidence, beside_bars, checked
 from logexport.normalize.numbering import Numbering
 from logexport.normalize.pace import ANY_RATE, Range
 from logexport.normalize.printed import LOSS, SUMMARY, Known, Printed
@@ -44,20 +44,21 @@ def _number_training(
         if bars.are_steps_of(series, counts):
             return Numbering(counts, bars.interval_of(series, counts))
 
-    printed = Printed(series, _epochs(scan, rows), _brackets(scan, launch))
+    printed = _printed(scan, launch, series)
     evidence = _evidence(scan, table, launch, printed)
     # The last lines of a killed job were never written, but their bars were.
     if series[-1] != SUMMARY and bars.fit_the_epochs(printed, counts := redrawn[: len(rows)]):
         with suppress(UnknownStepsError):
             return checked(Numbering(counts, bars.interval_of(series, counts)), printed, evidence)
 
-    known = _known(scan, table, launch, printed, evidence.learning_rates)
+    known = _known(table, launch, printed, evidence.learning_rates)
     best: Numbering | UnknownStepsError | None = None
     for own in _with_each_option(known, launch, printed, intervals):
         try:
             numbered = numbering.number(printed, own)
             if not own.shown:
                 numbered = checked(numbered, printed, evidence, own)
+            numbered = beside_bars(numbered, printed, own)
         except UnknownStepsError as error:
             if not best or (own.interval and not isinstance(best, Numbering)):
                 best = error
@@ -71,14 +72,21 @@ def _number_training(
     raise best
 
 
-def _known(scan: Scan, table: Table, launch: Launch, printed: Printed, rates: list[float]) -> Known:
-    said, before = launch.said, scan.before
-    beside_losses = [
-        before.done[row] if before.totals[row] == launch.total else 0
-        for row in printed.of_losses(launch.numbered)
-    ]
+def _printed(scan: Scan, launch: Launch, series: list[str]) -> Printed:
+    rows, before, epochs = launch.numbered, scan.before, _epochs(scan, launch.numbered)
+    counts = [before.done[row] if before.totals[row] == launch.total else 0 for row in rows]
+    counts = [max(count, scan.exact[row]) for count, row in zip(counts, rows, strict=True)]
+    brackets = _brackets(scan, launch, counts)
+    # A bar that stands before the lines of several epochs is not beside the earlier ones.
+    last_epochs = dict(zip(counts, epochs, strict=True))
+    beside = [n if last_epochs[n] == epoch else 0 for n, epoch in zip(counts, epochs, strict=True)]
+    return Printed(series, epochs, brackets, beside)
+
+
+def _known(table: Table, launch: Launch, printed: Printed, rates: list[float]) -> Known:
+    said = launch.said
     return Known(
-        shown=bars.on_one_interval(beside_losses, printed, said.get("resumed_from", 0)),
+        shown=bars.sure_steps(printed, said.get("resumed_from", 0), launch.total),
         reached=_reached(table, launch, printed, rates),
         is_end_shown=bool(launch.last_bar and launch.last_bar.done) or "reached" in said,
         is_end_by_speed=not (launch.planned or "reached" in said),
@@ -115,6 +123,7 @@ def _evidence(scan: Scan, table: Table, launch: Launch, printed: Printed) -> Evi
     return Evidence(
         learning_rates=[rates[row] for row in losses if row in rates],
         planned=launch.planned if launch.is_total_sure else None,
+        total=launch.total,
         last_count=bar.done if bar else 0,
         ends_with_lines=scan.after.totals[last] != launch.total and scan.before.done[last] > 0,
     )
@@ -139,11 +148,10 @@ def _epochs(scan: Scan, rows: Sequence[int]) -> list[Range]:
     return list(map(printed_as, epochs))
 
 
-def _brackets(scan: Scan, launch: Launch) -> list[Range]:
+def _brackets(scan: Scan, launch: Launch, counts: list[int]) -> list[Range]:
     """The steps between the bars around each line. The bar of the next step can overtake a line."""
     brackets: list[Range] = []
-    for row in launch.numbered:
-        low = scan.before.done[row] if scan.before.totals[row] == launch.total else 0
+    for row, low in zip(launch.numbered, counts, strict=True):
         is_bounded = scan.after.totals[row] == launch.total and scan.after.done[row] >= max(1, low)
         high = scan.after.done[row] if is_bounded else math.inf
         brackets.append((low if low in (0, high, launch.total) else low - 1, high))
@@ -200,8 +208,10 @@ def _half_unit(value: float, decimals: int) -> float:
 
 def _ran_to_its_plan(launch: Launch, printed: Printed, rates: list[float]) -> bool:
     """Early stopping takes two evaluations, and leaves the learning rate short of 0."""
-    evaluations = sum(name not in (LOSS, SUMMARY) for name in printed.series)
-    if not launch.checkpoints and evaluations < 2:
+    has_evaluations = not {LOSS, SUMMARY}.issuperset(printed.series)
+    has_one_epoch = printed.epochs[-1][0] <= 1 <= printed.epochs[-1][1]
+    is_only_record = len(printed.series) == 2 and launch.numbered[0] == launch.rows[0]
+    if not launch.checkpoints and (not has_evaluations or (is_only_record and has_one_epoch)):
         return True
     if "epochs" in launch.said and printed.epochs[-1][1] >= launch.said["epochs"]:
         return True

@@ -8,7 +8,7 @@ from __future__ import annotations
 import ast
 import math
 import re
-from collections import ChainMap, defaultdict, deque
+from collections import ChainMap, Counter, defaultdict, deque
 from collections.abc import Iterator
 from itertools import islice
 from typing import NamedTuple
@@ -47,7 +47,8 @@ def trained_by(cells: list[Cell]) -> list[Trained]:
         return [Trained([], Value())] * len(cells)
     code = [_statements(cell.source) for cell in cells]
     names = [_names_set_by(*pair) for pair in zip(cells, code, strict=True)]
-    program = _Program(cells, names)
+    counts = Counter(name for cell in code for part in cell or () for name in _changed_by(part))
+    program = _Program(cells, names, {name for name, count in counts.items() if count > 1})
     return [program.read(*parts) for parts in zip(cells, code, names, strict=True)]
 
 
@@ -78,6 +79,8 @@ def _changed_by(node: ast.AST) -> Iterator[str]:
                 | ast.ClassDef(name=name)
             ):
                 yield name
+            case ast.alias(name=name, asname=other):
+                yield other or name
             case (
                 ast.Name(ctx=ast.Store())
                 | ast.Attribute(ctx=ast.Store())
@@ -97,7 +100,9 @@ def _base_name(node: ast.AST) -> str:
 
 
 class _Program:
-    def __init__(self, cells: list[Cell], names: list[set[str]]) -> None:
+    def __init__(self, cells: list[Cell], names: list[set[str]], variables: set[str]) -> None:
+        self._variables = variables  # the names that are set more than once
+        self._shared: set[str] = set()  # those that a function can set whenever it is called
         self._scopes: ChainMap[str, _Binding] = ChainMap()
         self._globals = self._scopes.maps[0]
         self._turn = 0.0
@@ -142,7 +147,7 @@ class _Program:
             return Value()  # a cell further down has set it since
         # A function reads a global when it is called, which can be further down.
         is_read_later = len(self._scopes.maps) > 1 and name not in self._scopes.maps[0]
-        if its_turn > turn or (is_read_later and later):
+        if its_turn > turn or name in self._shared or (is_read_later and name in self._variables):
             value = value._replace(literal=UNKNOWN)
         return value.as_of(turn)
 
@@ -159,6 +164,8 @@ class _Program:
             case ast.FunctionDef() | ast.AsyncFunctionDef() | ast.ClassDef():
                 self._set(statement.name, self._defined(statement), is_certain)
                 return self._value_of(statement.name)
+            case ast.Global(names=names):
+                self._shared.update(names)
             case ast.If(test=ast.Compare(left=ast.Name(id="__name__"))):
                 return self._run(statement.body, is_certain)
         return self._run_any(statement)
