@@ -11,7 +11,7 @@ PIECE_BYTES = 64 * MIB
 MLFLOW_RUN_BYTES = 256 * MIB  # of its metrics' files, which are joined in memory
 WRAPPED_LOG_BYTES = 256 * MIB  # a console log in JSON or CSV, which is unwrapped in memory
 NOTEBOOK_CELLS = 100_000
-NOTEBOOK_BRACKETS = 4_000_000  # each list or object of its JSON takes many times its text's size
+NOTEBOOK_BRACKETS = 2_000_000  # each list or object of its JSON takes many times its text's size
 NOTEBOOK_CODE_CHARACTERS = 2_000_000  # of more, no arguments are read
 NESTING = 32
 METRICS = 100_000
@@ -51,3 +51,8 @@ def check_nesting(value: object, depth: int = 0) -> None:
         raise too_deep()
     for inner in value.values() if isinstance(value, dict) else value:
         check_nesting(inner, depth + 1)
+
+
+def printable_number[T](value: T) -> T | str:
+    """Python refuses to print a whole number of thousands of digits, which hex can spell."""
+    return "too large" if isinstance(value, int) and value.bit_length() >= 4096 else value

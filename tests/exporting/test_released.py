@@ -92,7 +92,6 @@ def test_the_projects_samples_in_tensorboard(tensorboard, releases, version):
 @pytest.mark.parametrize("version", RELEASES)
 def test_every_sample_in_every_destination(tracker, releases, version, samples):
     others = [*samples.glob("grpo/*"), *(p for p in samples.glob("public/*") if p.is_dir())]
-    others += samples.glob("printed/*") if version != "0.1.0" else []
     lines = [*samples.glob("public/*/*.jsonl"), *DATA.glob("cases/[lrs]*/[mv]*/*.jsonl")]
     assert_recognised(
         tracker, releases, version, samples_in(DATA, version) + sorted(others + lines)

@@ -245,3 +245,16 @@ def test_a_cell_that_ran_again_hides_only_what_it_names(load):
 def test_a_table_with_no_rows_says_so(load):
     with pytest.raises(logexport.SourceError, match="before it logged"):
         load(cell(html=html_table(Plan(killed_at=3))))
+
+
+@pytest.mark.parametrize(("empty", "count"), [(cell(), 100_001), ({}, 100_001), ([[[]]], 700_000)])
+def test_a_notebook_of_very_many_cells_is_refused(load, empty, count):
+    text = json.dumps({"cells": [cell(html=html_table(Plan())), *[empty] * count]})
+    with pytest.raises(logexport.SourceError, match="than the limit of"):
+        load(text=text)
+
+
+def test_a_long_line_of_spaces_changes_nothing(load):
+    spaces = " " * 400_000
+    [run] = load(cell(f"x = 1\n{spaces}\nSFTConfig(seed={spaces}7)", html_table(Plan())))
+    assert run.params["seed"] == 7

@@ -168,3 +168,26 @@ def test_a_side_file_past_a_limit_costs_a_note(tmp_path, cause):
 def test_a_json_side_file_past_a_limit_costs_a_note(tmp_path, count, cause):
     (save_state(tmp_path, training(6)) / "config.json").write_text(json.dumps({"a": [0] * count}))
     assert cause in logexport.load(tmp_path)[0].notes[0]
+
+
+USED = "The following hyperparameters were used during training:"
+HUGE = "0x" + "f" * 5000
+ALIASES = "".join(f"a{n + 1}: &a{n + 1} [*a{n}, *a{n}]\n" for n in range(8))
+
+
+@pytest.mark.parametrize(
+    ("name", "text"),
+    [
+        *(("training_args.yaml", f"a: {v}") for v in ("!!bool foo", "!!timestamp x", f"[{HUGE}]")),
+        ("training_args.yaml", f"a0: &a0 [{'x' * 900_000}]\n{ALIASES}"),
+        *(
+            ("README.md", f"---\n- generated_from_trainer\n---\n{USED}\n- seed: {value}\n")
+            for value in ("9" * 5000, f"[{HUGE}]")
+        ),
+    ],
+    ids=range(6),
+)
+def test_no_odd_side_file_or_card_costs_the_run(tmp_path, name, text):
+    (save_state(tmp_path / "out", training(4)) / name).write_text(text)
+    done = command("inspect", tmp_path, "--json", preexec_fn=limit("RLIMIT_AS", 2**29), timeout=60)
+    assert [run["last_step"] for run in json.loads(done.stdout)["runs"]] == [4]

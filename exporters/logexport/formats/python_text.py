@@ -10,6 +10,8 @@ from typing import Any
 
 import jiter
 
+from logexport import limits
+
 _LONGEST = 1024 * 1024  # a syntax tree takes a hundred times the memory of its text
 _CONSTANTS = {"nan": math.nan, "inf": math.inf}
 # What numpy and torch print around a number or a list.
@@ -37,7 +39,7 @@ def parse_code(text: str, mode: str) -> ast.AST | None:
 def _value(node: ast.expr) -> Any:
     match node:
         case ast.Constant(value=None | int() | float() | str() as value):
-            return value
+            return limits.printable_number(value)
         case ast.Name(id=name) if name in _CONSTANTS:
             return _CONSTANTS[name]
         case ast.UnaryOp(op=ast.USub()) if isinstance(number := _value(node.operand), int | float):

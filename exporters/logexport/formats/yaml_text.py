@@ -31,7 +31,7 @@ def _check_size(data: bytes) -> None:
     size = 0
     sizes: dict[str | None, int] = {}  # by anchor
     opened: list[tuple[str | None, int]] = []  # each collection's anchor, and the size before it
-    for event in yaml.parse(data, yaml.SafeLoader):
+    for number, event in enumerate(yaml.parse(data, yaml.SafeLoader)):
         match event:
             case yaml.CollectionStartEvent():
                 opened.append((event.anchor, size))
@@ -44,6 +44,8 @@ def _check_size(data: bytes) -> None:
                 size += sizes[event.anchor]
             case yaml.AliasEvent():
                 size += sizes.get(event.anchor, 0)
+        if number > 2 * limits.SIDE_FILE_VALUES:  # a value can have a key
+            raise limits.too_many_values()
         if len(opened) > limits.NESTING:
             raise limits.too_deep()
         if size > _LARGEST_FILE:
@@ -61,4 +63,5 @@ def _plain(value: Any, depth: int, counter: count[int]) -> Any:
         return [_plain(inner, depth + 1, counter) for inner in value]
     if isinstance(value, str) and re.fullmatch(r"\d{1,9}[eE]-\d{1,3}", value):
         return float(value)  # PyYAML wants a point in `5e-05`; the trainers do not
-    return value if value is None or isinstance(value, int | float) else str(value)
+    is_plain = value is None or isinstance(value, int | float)
+    return limits.printable_number(value) if is_plain else str(value)

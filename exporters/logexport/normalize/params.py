@@ -53,7 +53,7 @@ def _scalar(value: Any) -> Param:
     if isinstance(value, float) and not math.isfinite(value):
         return str(value)
     if isinstance(value, int) and abs(value) > 2**53:  # a double would round it
-        return str(value) if value.bit_length() < 4096 else "too large"
+        return str(limits.printable_number(value))
     return value if value is None or isinstance(value, int | float) else str(value)
 
 

@@ -35,16 +35,20 @@ def read_cells(content: Content, marks: tuple[bytes, ...]) -> list[Cell]:
     data = _without_media(content)
     if not any(mark in data for mark in marks):
         return []
-    if data.count(b'"cell_type"') + data.count(b"<pre") > limits.NOTEBOOK_CELLS:
-        raise SourceError(
-            f"the notebook has more cells than the limit of {limits.NOTEBOOK_CELLS:,}"
-        )
+    _check_cells(data.count(b'"cell_type"') + data.count(b"<pre"))
     if data.count(b"{") + data.count(b"[") > limits.NOTEBOOK_BRACKETS:
         raise SourceError(
             f"the notebook has more brackets than the limit of {limits.NOTEBOOK_BRACKETS:,}"
         )
     is_page = content.head[:1] == b"<"
     return _cells_of_page(data.decode(errors="replace")) if is_page else _cells(parse_json(data))
+
+
+def _check_cells(count: int) -> None:
+    if count > limits.NOTEBOOK_CELLS:
+        raise SourceError(
+            f"the notebook has more cells than the limit of {limits.NOTEBOOK_CELLS:,}"
+        )
 
 
 def _without_media(content: Content) -> bytes:
@@ -62,6 +66,8 @@ def _cells(notebook: Any) -> list[Cell]:
         value = holder.get(key) if isinstance(holder, dict) else None
         return [item for item in value if isinstance(item, dict)] if isinstance(value, list) else []
 
+    cells = items(notebook, "cells")
+    _check_cells(len(cells))
     return [
         Cell(
             source=_text(cell.get("source")) if cell.get("cell_type") == "code" else "",
@@ -69,8 +75,7 @@ def _cells(notebook: Any) -> list[Cell]:
             turn=to_number(cell.get("execution_count")),
             ended=_date(cell.get("metadata")),
         )
-        for cell in items(notebook, "cells")
-        if cell.get("source") or cell.get("outputs") or cell.get("cell_type")
+        for cell in cells
     ]
 
 
