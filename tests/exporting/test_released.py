@@ -26,7 +26,12 @@ MISSED = {
     "0.1.0": {"two-stages": 1, "predict-job": 1, "llamafactory-ppo": 1, "three-folds": 2}
     | {"auto-batch-size": 1, "two-running-branches": 2},
     "0.2.0": {"two-running-branches": 3, "events-restart-at-first-step": 1}
-    | {"wandb": 2, "wandb-log-killed": 1},
+    | {"wandb": 2}
+    | dict.fromkeys(["baseline-evaluation", "cloudwatch-csv", "default-interval"], 1)
+    | dict.fromkeys(["log-inside-json", "printed-history", "resume-wrong-epoch"], 1)
+    | dict.fromkeys(["sagemaker-bars-after-lines", "setfit-lines", "streaming-epochs"], 1)
+    | dict.fromkeys(["two-nodes-interleaved", "wandb-log-killed"], 1)
+    | dict.fromkeys(["widget-bar-one-evaluation", "widget-eval-bar"], 1),
 }
 
 
