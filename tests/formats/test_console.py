@@ -300,3 +300,27 @@ def test_a_finished_run_is_dated_by_its_announced_start(tmp_path):
 def test_a_date_with_a_comma_makes_no_table(tmp_path):
     with pytest.raises(logexport.SourceError, match="not a training log"):
         load(tmp_path, "2025-03-15 10:30:58,316 [INFO] loading data\n")
+
+
+def test_a_printed_command_gives_the_scripts_flags_and_not_the_launchers(tmp_path):
+    command = (
+        "[INFO] [runner.py:571:main] cmd = python -m launch --master_addr=10.0.0.7 train.py "
+        "--model_name_or_path org/tiny --output_dir out --bf16 --learning_rate 2e-4 "
+        "--targets q v --seed=3 --hub_token abcdef123456\n"
+    )
+    [run] = load(tmp_path, command + console(Plan(version=4), "one")[0])
+    expected = {"model": "org/tiny", "bf16": True, "learning_rate": 2e-4, "seed": 3}
+    expected |= {"hub_token": "<redacted>", "master_addr": None, "targets": None}
+    assert {key: run.params.get(key) for key in expected} == expected
+
+
+def test_a_mixture_of_one_dataset_is_that_dataset(tmp_path):
+    text = "DataArguments(dataset_mixer={'org/rows': 1.0}, a=1)\n" + printed_arguments()
+    [run] = load(tmp_path, text + console(Plan(version=4), "one")[0])
+    assert run.params["dataset"] == "org/rows"
+
+
+def test_the_last_bar_tells_whether_the_first_line_is_of_step_1(tmp_path):
+    line = "{{'loss': 1.{}, 'learning_rate': 1e-05, 'epoch': 0.0}}\n"
+    text = printing.bar(130, 1500) + "\n" + "".join(map(line.format, range(5)))
+    assert list(losses(load(tmp_path, text, logging_steps=25)[0])) == [25, 50, 75, 100, 125]

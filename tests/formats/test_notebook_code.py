@@ -103,3 +103,13 @@ def test_the_model_and_the_dataset_are_those_that_the_trainer_was_given(params):
 def test_one_of_two_models_is_left_out(params):
     choice = "if x:\n    net = A.from_pretrained('a/b')\nelse:\n    net = A.from_pretrained('c/d')"
     assert "model" not in params(choice, "Trainer(net).train()")
+
+
+def test_a_function_loads_what_its_caller_names(params):
+    found = params(
+        "def load(name, bits=4):\n    return Auto.from_pretrained(name), Tok(name)",
+        "def rows(split):\n    return Dataset.from_pandas(load_dataset('acme/rows').to_pandas())",
+        "other, _ = load('acme/judge')\nnet, _ = load(name='acme/tiny')",
+        "Trainer(net, train_dataset=rows('train')).train()",
+    )
+    assert (found["model"], found["dataset"]) == ("acme/tiny", "acme/rows")

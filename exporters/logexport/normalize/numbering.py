@@ -69,7 +69,7 @@ def number(printed: Printed, known: Known) -> Numbering:
     )
     of_leading = known if is_loss else of_evaluations
     printed, found = _lead(printed, leading, of_leading)
-    lead, is_estimated = _choose_lead(printed, leading, found, of_leading.option)
+    lead, is_estimated = _choose_lead(printed, leading, found, of_leading)
     for row, step in zip(leading, lead.steps, strict=True):
         steps[row] = step
     end = _end(printed, lead) if known.reached else None
@@ -228,7 +228,7 @@ def _skipped(epochs: list[Range], known: Known, interval: int, last: Range) -> r
 
 
 def _choose_lead(
-    printed: Printed, rows: list[int], found: list[Candidate], option: str
+    printed: Printed, rows: list[int], found: list[Candidate], known: Known
 ) -> tuple[Candidate, bool]:
     distinct = list({(*one.steps[:2], one.steps[-1]): one for one in reversed(found)}.values())
     if len(distinct) == 1:
@@ -243,8 +243,16 @@ def _choose_lead(
             return likely[0], printed.delay_of_bars(likely[0].steps, rows) != 0
     intervals = sorted({one.interval for one in distinct})
     if len(intervals) == 1 and any(one.steps[0] == 1 for one in distinct):
-        raise UnknownStepsError("its first line may be of step 1, as with logging_first_step")
-    raise several("losses" if printed.series[rows[0]] == LOSS else "evaluations", intervals, option)
+        reaching = [one for one in distinct if 0 <= known.last_count - one.steps[-1] < one.interval]
+        if len(reaching) == 1:  # the other would need a line to be lost
+            return reaching[0], True
+        raise UnknownStepsError(
+            "its first line may be of step 1, as with logging_first_step; "
+            "give another trace of the training"
+        )
+    raise several(
+        "losses" if printed.series[rows[0]] == LOSS else "evaluations", intervals, known.option
+    )
 
 
 def _end(printed: Printed, lead: Candidate) -> int | None:

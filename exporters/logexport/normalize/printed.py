@@ -47,6 +47,7 @@ class Known(NamedTuple):
     is_end_shown: bool = False  # and not worked out from the plan
     is_end_by_speed: bool = False  # which after a resume can count that launch's steps alone
     rate: Range = ANY_RATE  # steps an epoch
+    last_count: int = -1  # of the training's bar beside the last line
     resumed_from: int | None = None
     checkpoints: frozenset[int] = frozenset()
     may_log_first_step: bool = True  # as with logging_first_step

@@ -8,12 +8,22 @@ from typing import Any
 
 from logexport import limits
 from logexport.formats.python_text import parse_python
+from logexport.normalize.values import to_number
 
 # `str(TrainingArguments)` has a line for each. Other classes of arguments are printed in one.
 # A launcher can put a node's label before each.
 _LINE = rb"\n(?:[^\s=]{1,40}: ?)?(\w{1,99})=(.{0,6000}),[ \t]*+(?!.)"
-_SUBJECT_KEYS = {"model_name_or_path": "model", "dataset_name": "dataset"}
-_PATTERNS = (_LINE, *(rb"(%s)='([^'\n]{1,300})'" % key.encode() for key in _SUBJECT_KEYS))
+_SUBJECT_KEYS = {
+    "model_name_or_path": "model",
+    "dataset_name": "dataset",
+    "dataset_mixer": "dataset",
+}
+_NAMED_SUBJECTS = (rb"(model_name_or_path)='([^'\n]{1,300})'", rb"(dataset_name)='([^'\n]{1,300})'")
+_MIXED_DATASET = rb"(dataset_mixer)=\{'([^'\n]{1,300})': [\d.]{1,20}\}"  # where it mixes only one
+# As DeepSpeed and `set -x` print it. What comes before the script is the launcher's.
+_COMMAND = rb"\.py( --[^\n]{1,9999})"
+_FLAG = r" --([\w-]{1,99})(?:[= ]+(?!--)(\S+))?(?= +--|\s*$)"
+_PATTERNS = (_LINE, *_NAMED_SUBJECTS, _MIXED_DATASET)
 _MARKS = frozenset({"learning_rate", "per_device_train_batch_size", "logging_steps"})
 _MOST_KEYS = 1000
 _LONGEST_LITERAL = 3000  # Python refuses to print a number that a longer one can spell
@@ -26,6 +36,7 @@ class PrintedArguments:
 
     def __init__(self) -> None:
         self._texts: dict[int, dict[str, str]] = {}
+        self._commands: dict[int, bytes] = {}
 
     def take(self, block: bytes, row_at: Callable[[int], int]) -> None:
         """The block's only line break is the line feed."""
@@ -36,17 +47,28 @@ class PrintedArguments:
                 own = self._texts.setdefault(row, {})
                 if key in own or len(own) < _MOST_KEYS:
                     own[key] = text
+        for command in re.finditer(_COMMAND, block):
+            if b" --output_dir" in command[1] and len(self._commands) <= limits.RUNS_IN_A_LOG:
+                self._commands[row_at(command.start())] = command[1]
 
     def before(self, rows: range) -> dict[str, Any]:
         """The last that were printed before any of these rows."""
         texts = next((self._texts[row] for row in reversed(rows) if row in self._texts), {})
-        if not texts.keys() >= _MARKS:
-            return {}
-        return {
-            _SUBJECT_KEYS.get(key, key): _value(text)
-            for key, text in texts.items()
-            if not key.startswith("_")
-        }
+        command = next((self._commands[r] for r in reversed(rows) if r in self._commands), b"")
+        values = _flags(command.decode(errors="replace"))
+        if texts.keys() >= _MARKS:
+            values |= {key: _value(text) for key, text in texts.items()}
+        return {_SUBJECT_KEYS.get(k, k): value for k, value in values.items() if k[0] != "_"}
+
+
+def _flags(command: str) -> dict[str, Any]:
+    """A flag with no value is true. One with several values is left out."""
+    flags = {}
+    for name, text in re.findall(_FLAG, command):
+        is_literal = text in ("True", "False") or to_number(text) is not None
+        value = parse_python(text) if is_literal and len(text) < _LONGEST_LITERAL else None
+        flags[name.replace("-", "_")] = (text or True) if value is None else value
+    return flags
 
 
 def _value(text: str) -> Any:

@@ -133,7 +133,7 @@ class Scan:
             rest = b"\n".join([*between, block[starts[-1] if starts else 0 :]])
             row_at = partial(_row_at, first_row, starts)
             self._take_announcements(block, rest, row_at)
-            if b"=" in rest:
+            if b"=" in rest or b".py --" in rest:
                 self.arguments.take(lines, row_at)
             if b" metrics *****" in rest or _NEW_PROCESS in rest:
                 self._take_results(block, row_at)

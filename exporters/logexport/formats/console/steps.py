@@ -91,6 +91,7 @@ def _known(table: Table, launch: Launch, printed: Printed, rates: list[float]) -
         is_end_shown=bool(launch.last_bar and launch.last_bar.done) or "reached" in said,
         is_end_by_speed=not (launch.planned or "reached" in said),
         rate=_rate(said),
+        last_count=launch.last_bar.done if launch.last_bar else -1,
         resumed_from=said.get("resumed_from"),
         checkpoints=launch.checkpoints,
         may_log_first_step=not _starts_evenly(rates[:3]),

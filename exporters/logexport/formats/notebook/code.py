@@ -15,7 +15,14 @@ from typing import NamedTuple
 
 from logexport import limits
 from logexport.formats.notebook.cells import Cell
-from logexport.formats.notebook.values import ALL_DATA, UNKNOWN, Evaluator, Value, made_from
+from logexport.formats.notebook.values import (
+    ALL_DATA,
+    UNKNOWN,
+    Evaluator,
+    Parameter,
+    Value,
+    made_from,
+)
 from logexport.formats.python_text import parse_code
 
 # For a cell whose trainer is not seen, as when it runs a script. No variable has such a name.
@@ -193,6 +200,10 @@ class _Program:
         if isinstance(definition, _FUNCTIONS):
             parameters = (node for node in ast.walk(definition.args) if isinstance(node, ast.arg))
             own = {parameter.arg: _Binding(Value(), self._turn) for parameter in parameters}
+            is_method = len(self._scopes.maps) > 1
+            in_order = [] if is_method else [*definition.args.posonlyargs, *definition.args.args]
+            for position, parameter in enumerate(in_order):
+                own[parameter.arg] = _Binding(Value(Parameter(position, parameter.arg)), self._turn)
         self._scopes = self._scopes.new_child(own)
         held = self._run(definition.body, is_certain=True)
         self._scopes = self._scopes.parents

@@ -24,7 +24,7 @@ KIND = "notebook"
 
 _MARKS = (b"Training Loss", b"'epoch': ", b"TrainOutput(")
 _NO_OUTPUT = "the notebook has no output of a Trainer; it may have been cleared"
-_NO_ROWS = "the Trainer's table has no rows: training stopped before it logged anything"
+_NO_ROWS = "the Trainer's table has no rows: training stopped before it logged a first one"
 
 Reader = Callable[[Call | None], list[Trace]]
 

@@ -42,10 +42,17 @@ class Call(NamedTuple):
         return (self.given.keys() - self.keywords.keys()).isdisjoint({"", *_DECISIVE})
 
 
+class Parameter(NamedTuple):
+    """Stands in a function for what its caller gives."""
+
+    position: int
+    name: str
+
+
 class Loaded(NamedTuple):
     """A model or a dataset. Its name is empty if that is unknown."""
 
-    name: str
+    name: str | Parameter
     turn: float
 
 
@@ -70,11 +77,12 @@ class Value(NamedTuple):
     @property
     def subject(self) -> dict[str, str]:
         """The model and the dataset, where there is only one of each."""
-        names = {
-            "model": {one.name for one in self.models},
-            "dataset": {one.name for one in self.datasets},
-        }
-        return {key: own.pop() for key, own in names.items() if len(own) == 1 and "" not in own}
+        named = {}
+        for key, loaded in (("model", self.models), ("dataset", self.datasets)):
+            names = [one.name for one in loaded]
+            if len(names) == 1 and isinstance(names[0], str) and names[0]:
+                named[key] = names[0]
+        return named
 
 
 def made_from(values: Iterable[Value]) -> Value:
@@ -118,6 +126,7 @@ class Evaluator:
         function, name = self.value(node.func), _last_name(node.func)
         by_position = [self.value(argument) for argument in node.args]
         by_keyword = self._keywords(node)
+        function = self._given(function, by_position, by_keyword)
         everything = made_from([function, *by_position, *by_keyword.values()])
         if re.fullmatch(_ARGUMENT_CLASSES, name):
             return self._arguments(by_keyword)
@@ -134,11 +143,26 @@ class Evaluator:
         if name == "from_pretrained" and isinstance(node.func, ast.Attribute):
             is_model = not re.fullmatch(_NO_MODEL, _last_name(node.func.value))
             return Value(models=self._loaded(given.literal)) if is_model else everything
-        if name == "load_dataset" or re.fullmatch(_OWN_DATA, name):
+        is_converted = name.startswith("from_") and everything.datasets
+        if name == "load_dataset" or (re.fullmatch(_OWN_DATA, name) and not is_converted):
             is_named = name == "load_dataset" and given.literal not in _FILE_FORMATS
             self.datasets.append(Value(datasets=self._loaded(given.literal if is_named else "")))
             return self.datasets[-1]
         return everything
+
+    def _given(
+        self, function: Value, by_position: list[Value], by_keyword: dict[str, Value]
+    ) -> Value:
+        """With what the function loads by a parameter named as this call names it."""
+
+        def named(loaded: frozenset[Loaded]) -> frozenset[Loaded]:
+            match list(loaded):
+                case [Loaded(name=Parameter(position=position, name=name))]:
+                    given = by_position[position:] or [by_keyword.get(name, Value())]
+                    return self._loaded(given[0].literal)
+            return loaded
+
+        return function._replace(models=named(function.models), datasets=named(function.datasets))
 
     def _keywords(self, node: ast.Call) -> dict[str, Value]:
         """What `**` gives is under the empty key, unless it is a literal."""
@@ -166,7 +190,7 @@ class Evaluator:
         )
 
     def _loaded(self, name: object) -> frozenset[Loaded]:
-        return frozenset({Loaded(name if isinstance(name, str) else "", self._turn)})
+        return frozenset({Loaded(name if isinstance(name, str | Parameter) else "", self._turn)})
 
 
 def _first_of(keywords: dict[str, Value]) -> Value:
@@ -215,7 +239,7 @@ def _is_plain(value: object) -> bool:
 def _is_known(literal: Any) -> bool:
     if isinstance(literal, dict | list):
         return all(map(_is_known, literal.values() if isinstance(literal, dict) else literal))
-    return literal is not UNKNOWN
+    return literal is not UNKNOWN and not isinstance(literal, Parameter)
 
 
 def _last_name(node: ast.expr) -> str:
