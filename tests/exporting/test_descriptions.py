@@ -6,6 +6,7 @@ import pytest
 
 import logexport
 from logexport.testing.logs import save_arguments, save_state, training
+from support import printing
 from support.commands import DATA
 
 
@@ -147,9 +148,7 @@ def test_a_card_names_them_beside_full_arguments():
     ],
 )
 def test_a_notebook_names_them_where_it_is_certain(tmp_path, code, expected):
-    [path] = (DATA / "traces/notebook-steps").rglob("*.ipynb")
-    notebook = json.loads(path.read_text())
-    notebook["cells"].insert(0, {"cell_type": "code", "source": code, "outputs": []})
-    (tmp_path / "a.ipynb").write_text(json.dumps(notebook))
+    trained = printing.cell("trainer.train()", printing.html_table(printing.Plan()))
+    (tmp_path / "a.ipynb").write_text(printing.notebook(printing.cell(code), trained))
     params = logexport.load(tmp_path / "a.ipynb")[0].params
     assert (params.get("model"), params.get("dataset")) == expected

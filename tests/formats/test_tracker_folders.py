@@ -195,7 +195,7 @@ def test_a_console_log_that_lost_lines_is_not_numbered_by_its_config(tmp_path, s
     (files := tmp_path / "run-20250301_090000-ab12cd34/files").mkdir(parents=True)
     shutil.copy(samples / "printed/wandb-log-drops-lines/output.log", files)
     (files / "config.yaml").write_text("logging_steps:\n  value: 1\n")
-    with pytest.raises(logexport.SourceError, match="lost some of its lines"):
+    with pytest.raises(logexport.SourceError, match="lines are missing"):
         logexport.load(tmp_path)
 
 

@@ -81,8 +81,7 @@ def assemble(trace: Trace) -> Run:
         trace = trace.noting(
             Aside(f"cut to {limits.PARAM_CHARACTERS:,} characters: {listing(cut)}")
         )
-    if _has_arguments(trace):  # from a copy that was not edited, or from a file
-        trace = trace._replace(notes=tuple(n for n in trace.notes if n != ARGUMENTS_LEFT_OUT))
+    trace = _without_outdated_note(trace)
     timing = trace.timing._replace(modified=trace.timing.modified or time.time())
     origin = trace.origins[0]
     trace = trace._replace(header=facts, settings={}, timing=timing)
@@ -90,9 +89,12 @@ def assemble(trace: Trace) -> Run:
     return Run(name, origin.source, trace, params, given_name=_given_name(trace, params))
 
 
-def _has_arguments(trace: Trace) -> bool:
+def _without_outdated_note(trace: Trace) -> Trace:
+    """Arguments that one file had wrong can have come from a copy of it, or from a side file."""
     given = (trace.settings.get(name, {}) for name in layout.ARGUMENT_FILES)
-    return any("output_dir" in own or "learning_rate" in own for own in given)
+    if not any("output_dir" in own or "learning_rate" in own for own in given):
+        return trace
+    return trace._replace(notes=tuple(note for note in trace.notes if note != ARGUMENTS_LEFT_OUT))
 
 
 def facts_of(trace: Trace) -> dict[str, Param]:

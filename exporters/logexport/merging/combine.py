@@ -181,12 +181,16 @@ def _finals(lead: Trace, rest: Trace) -> dict[str, float]:
     own, others = (array("d", map(t.finals.__getitem__, shared)) for t in (main, other))
     finer = [at for at in finer_positions(others, own) if alike(others[at], own[at])]
     finals = other.finals | main.finals | {shared[at]: others[at] for at in finer}
-    for key in shared:
-        # Only a tracker is given what `predict()` returns, so its second value can be the first.
-        again = f"{key}_2"
-        if again in finals and again not in main.finals and alike(finals[again], finals[key]):
-            finals[again] = other.finals[key]
-    return finals
+    return finals | _displaced(finals, main.finals, other.finals, shared)
+
+
+def _displaced(
+    finals: dict[str, float], main: dict[str, float], other: dict[str, float], shared: list[str]
+) -> dict[str, float]:
+    """Only a tracker is given what `predict()` returns, so its second value can be the first."""
+    only_others = other.keys() - main.keys()
+    seconds = {key: f"{key}_2" for key in shared if f"{key}_2" in only_others}
+    return {again: other[key] for key, again in seconds.items() if alike(other[again], finals[key])}
 
 
 def _by_exactness(lead: Trace, rest: Trace) -> tuple[Trace, Trace]:

@@ -155,17 +155,18 @@ class _Reading:
     def _keep(self, traces: list[Trace], log: Log) -> None:
         if traces[-1].header and traces[-1].progress.saved_step != NO_STEP:
             self._states.append((log.file, traces[-1].progress.last_step))
-        omissions = {n: None for trace in traces for n in trace.notes if isinstance(n, Omission)}
-        for cause in omissions:
-            self.left_out.append(
-                failure(log.name, f"a part of {log.file.label}", NoRunError(cause))
-            )
-        traces = [t._replace(notes=tuple(n for n in t.notes if n not in omissions)) for t in traces]
-        described = self._described(traces, log)
+        described = self._described(self._without_omissions(traces, log), log)
         if described[0].identity.kinds == {CARD} and not described[0].curves:
             self.bare_cards.append((log, described[0]))
         else:
             self.traces += described
+
+    def _without_omissions(self, traces: list[Trace], log: Log) -> list[Trace]:
+        """A part of a file that gave no run is listed, as a whole such file is."""
+        omissions = [note for t in traces for note in t.notes if isinstance(note, Omission)]
+        part = f"a part of {log.file.label}"
+        self.left_out += (failure(log.name, part, NoRunError(n)) for n in dict.fromkeys(omissions))
+        return [t._replace(notes=tuple(n for n in t.notes if n not in omissions)) for t in traces]
 
     def _with_earlier_checkpoints(self, run: Trace) -> Trace:
         """Those were not parsed, since their bytes begin one of its states."""

@@ -23,11 +23,16 @@ def without_doubtful_results(traces: list[Trace], folder: RunFolder) -> list[Tra
         return traces
     if last.is_evaluation and folder.follows_several:
         raise NoRunError(_WHOSE)
-    ending_there = (t for t in earlier if t.progress.last_step == last.progress.last_step)
-    if not any(trace.finals and trace.finals.keys() <= SUMMARY_KEYS for trace in ending_there):
+    if not any(_has_no_results_at(last.progress.last_step, trace) for trace in earlier):
         return traces
     summary = {key: value for key, value in last.finals.items() if key in SUMMARY_KEYS}
     return [*earlier, last._replace(finals=summary).noting(f"results left out: {_WHOSE}")]
+
+
+def _has_no_results_at(step: int, trace: Trace) -> bool:
+    """Whether a training ended at this step, and no evaluation followed it."""
+    has_only_summary = bool(trace.finals) and trace.finals.keys() <= SUMMARY_KEYS
+    return has_only_summary and trace.progress.last_step == step
 
 
 def output_folder(trace: Trace, folder: RunFolder) -> str | None:

@@ -51,8 +51,8 @@ def find_launches(scan: Scan, table: Table, other_stream: Scan | None) -> list[L
         if not redrawn and source is scan:
             starting = [bars for row, bars in sessions if since <= row <= rows[0] + 1]
             redrawn = starting[-1] if starting else ()
-        moving = redrawn[0].total if redrawn else _moving_total(scan, rows)
-        total = moving or _opened_total(scan, rows, own)
+        total = redrawn[0].total if redrawn else _usual_total(scan, rows)
+        total = total or _opened_total(scan, rows, own)
         launches.append(
             Launch(
                 rows=rows,
@@ -64,7 +64,7 @@ def find_launches(scan: Scan, table: Table, other_stream: Scan | None) -> list[L
                 redrawn=redrawn,
                 last_bar=_last_bar(scan, only_ones_errors, rows[count - 1], total),
                 total=total,
-                is_total_sure=bool(moving) or "planned" in said,
+                is_total_sure="planned" in said or _has_moved(scan, rows, total),
             )
         )
     return launches
@@ -100,7 +100,7 @@ def _sessions(scan: Scan) -> Iterator[tuple[int, list[Bar]]]:
         yield scan.redrawn_rows[start], bars[start:stop]
 
 
-def _moving_total(scan: Scan, rows: Sequence[int]) -> int | None:
+def _usual_total(scan: Scan, rows: Sequence[int]) -> int | None:
     """The total of the bar that most often shows progress beside a loss, or else the summary."""
     for series in (LOSS, SUMMARY):
         own = [row for row in rows if scan.series[row] == series]
@@ -109,6 +109,13 @@ def _moving_total(scan: Scan, rows: Sequence[int]) -> int | None:
         if totals and (series == LOSS or len(own) == len(rows)):
             return totals.most_common(1)[0][0]
     return None
+
+
+def _has_moved(scan: Scan, rows: Sequence[int], total: int | None) -> bool:
+    """An evaluation's bar, or one that an earlier launch left, stands still beside the losses."""
+    before = scan.before
+    losses = (row for row in rows if scan.series[row] == LOSS and before.totals[row] == total)
+    return len({before.done[row] for row in losses}) > 1
 
 
 def _opened_total(scan: Scan, rows: Sequence[int], announced: list[Announcement]) -> int | None:

@@ -194,7 +194,7 @@ class Evaluator:
 
 
 def _first_of(keywords: dict[str, Value]) -> Value:
-    names = ("pretrained_model_name_or_path", "model_name", "path")
+    names = ("pretrained_model_name_or_path", "model_name", "path", *keywords)
     return next((keywords[name] for name in names if name in keywords), Value())
 
 
