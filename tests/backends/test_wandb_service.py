@@ -165,6 +165,7 @@ def test_runs_with_equal_losses_cost_what_distinct_ones_do(wandb, tmp_path):
     assert (statuses, calls <= 20) == ({"unchanged"}, True)
 
 
+@pytest.mark.slow
 def test_300_runs_under_the_free_plans_quota(wandb, tmp_path, monkeypatch):
     wandb.standin.quota, wandb.standin.period = 50, 1
     monkeypatch.setenv("LOGEXPORT_TIMEOUT", "4")

@@ -96,6 +96,7 @@ def slow_wandb(standin, scratch):
 
 
 @pytest.mark.usefixtures("slow_wandb")
+@pytest.mark.many_exports
 def test_killed_at_any_moment(tracker, outputs, scratch):
     draw, tally = random.Random(0), Counter()
     busy = seconds_of(tracker, outputs, scratch)

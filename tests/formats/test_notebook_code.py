@@ -107,7 +107,7 @@ def test_one_of_two_models_is_left_out(params):
 
 def test_a_function_loads_what_its_caller_names(params):
     found = params(
-        "def load(name, bits=4):\n    return Auto.from_pretrained(name), Tok(name)",
+        "def load(name, bits=4):\n    return Auto.from_pretrained(name).to('cuda'), Tok(name)",
         "def rows(split):\n    return Dataset.from_pandas(load_dataset('acme/rows').to_pandas())",
         "other, _ = load('acme/judge')\nnet, _ = load(name='acme/tiny')",
         "Trainer(net, train_dataset=rows('train')).train()",

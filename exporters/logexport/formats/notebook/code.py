@@ -209,7 +209,7 @@ class _Program:
         self._scopes = self._scopes.parents
         del self._evaluator.trained[trained:]
         if isinstance(definition, _FUNCTIONS):
-            return held
+            return held._replace(is_function=True)
         literals = {name: binding.value.literal for name, binding in own.items()}
         constants = {k: v for k, v in literals.items() if not isinstance(v, dict)}
         return held._replace(literal=constants)

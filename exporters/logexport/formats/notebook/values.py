@@ -64,6 +64,7 @@ class Value(NamedTuple):
     datasets: frozenset[Loaded] = frozenset()
     call: Call | None = None
     is_trainer: bool = False
+    is_function: bool = False  # of the notebook's own
 
     def as_of(self, turn: float) -> Value:
         """Without what a cell states that ran again afterwards, and may have been edited."""
@@ -126,7 +127,8 @@ class Evaluator:
         function, name = self.value(node.func), _last_name(node.func)
         by_position = [self.value(argument) for argument in node.args]
         by_keyword = self._keywords(node)
-        function = self._given(function, by_position, by_keyword)
+        if function.is_function:
+            function = self._given(function, by_position, by_keyword)
         everything = made_from([function, *by_position, *by_keyword.values()])
         if re.fullmatch(_ARGUMENT_CLASSES, name):
             return self._arguments(by_keyword)
