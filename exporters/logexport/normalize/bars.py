@@ -52,11 +52,12 @@ def sure_steps(printed: Printed, resumed_from: int, total: int | None) -> list[i
     interval = math.gcd(*regular)
     is_whole = regular[-1] - regular[0] == interval * (len(regular) - 1)
     is_from_start = regular[0] == (resumed_from // interval + 1) * interval
-    if interval <= 2:  # a late bar would look like a lost line
-        return steps if is_whole and is_from_start and len(steps) > 2 else []
     widths = sorted(printed.brackets[row][1] - printed.counts[row] for row in rows)
     is_drawn_often = widths[len(widths) // 2] <= 1 and len(steps) > 2
     epochs = [printed.epochs[row] for row in rows]
+    if interval <= 2:  # a late bar would look like a lost line
+        is_borne_out = interval == 1 or is_drawn_often or paces_of(steps, epochs, interval)
+        return steps if is_whole and is_from_start and len(steps) > 2 and is_borne_out else []
     if are_by_epochs(epochs):
         is_chosen = total is not None and total % interval == 0
     else:
@@ -91,8 +92,8 @@ def on_one_interval(printed: Printed, total: int | None) -> list[int]:
     return []
 
 
-def show_other_steps(printed: Printed, steps: Sequence[int], known: Known) -> bool:
-    """Whether bars stand beside a series' lines and differ from steps that nobody has chosen.
+def leave_doubt(printed: Printed, steps: Sequence[int], known: Known) -> bool:
+    """Whether a series' epochs are uneven, or its bars do not bear out steps that nobody chose.
 
     They may be behind, but with gradient accumulation it may be the epochs that are uneven.
     """
@@ -102,7 +103,13 @@ def show_other_steps(printed: Printed, steps: Sequence[int], known: Known) -> bo
         are_beside = all(printed.counts[row] for row in rows)
         interval = math.gcd(*(step for step in own if 1 < step < steps[-1])) or own[0]
         is_chosen = interval in (known.interval, known.eval_interval) or interval % ROUND == 0
-        is_by_epochs = are_by_epochs([printed.epochs[row] for row in rows])
+        epochs = [printed.epochs[row] for row in rows]
+        is_by_epochs = are_by_epochs(epochs)
+        is_uneven = is_by_epochs and not all(
+            low <= round(high) <= high for low, high in epochs[:-1]
+        )
+        if is_uneven:  # an interval, or a bar that is behind, would make them look even
+            return True
         is_doubtful = is_by_epochs or not is_chosen
         if are_beside and is_doubtful and printed.delay_of_bars(own, rows) is None:
             return True

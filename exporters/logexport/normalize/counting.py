@@ -12,7 +12,7 @@ from operator import gt
 from typing import NamedTuple
 
 from logexport.errors import UnknownStepsError
-from logexport.normalize.bars import on_one_interval, show_other_steps
+from logexport.normalize.bars import leave_doubt, on_one_interval
 from logexport.normalize.numbering import Numbering
 from logexport.normalize.pace import Range
 from logexport.normalize.printed import LOSS, ROUND, SUMMARY, Known, Printed
@@ -95,7 +95,7 @@ def _unlike_bars(series: str) -> UnknownStepsError:
 
 def beside_bars(numbering: Numbering, printed: Printed, known: Known) -> Numbering:
     """An estimate where the bars beside the lines differ. It may be a step an epoch past them."""
-    if not (numbering.is_estimated or show_other_steps(printed, numbering.steps, known)):
+    if not (numbering.is_estimated or leave_doubt(printed, numbering.steps, known)):
         return numbering
     records = zip(printed.series, printed.epochs, printed.counts, numbering.steps, strict=True)
     for series, (_, epoch), count, step in records:

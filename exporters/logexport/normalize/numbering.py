@@ -73,7 +73,6 @@ def number(printed: Printed, known: Known) -> Numbering:
     for row, step in zip(leading, lead.steps, strict=True):
         steps[row] = step
     end = _end(printed, lead) if known.reached else None
-    is_estimated |= any(way.slack for way in lead.ways) and bool(summary) and not known.is_end_shown
     # A line can show the learning rate before its step, so one step may seem left at the end.
     may_end_there = known.share_left * lead.interval < 1.5
     is_round = end is None and may_end_there and _ends_on_round_step(printed, leading, lead)
@@ -233,7 +232,8 @@ def _choose_lead(
     distinct = list({(*one.steps[:2], one.steps[-1]): one for one in reversed(found)}.values())
     if len(distinct) == 1:
         [only] = distinct
-        return only, any(way.slack for way in only.ways) and len(rows) < 3
+        fits_only_within_a_step = any(way.slack for way in only.ways)
+        return only, fits_only_within_a_step and not known.shown
     epochs = [printed.epochs[row] for row in rows]
     for likely in (
         [one for one in distinct if any(divides(epochs, one.steps, printed, e) for e in one.ends)],
