@@ -12,7 +12,16 @@ from support import mishaps, printing
 from support.printing import Plan
 
 # The others have uneven epochs, or only a line or two.
-SEEDS = [*range(int(os.environ.get("LOGEXPORT_FUZZ_ROUNDS", "120"))), 458, 482, 880, 1209, 1686]
+SEEDS = [
+    *range(int(os.environ.get("LOGEXPORT_FUZZ_ROUNDS", "120"))),
+    458,
+    482,
+    880,
+    1209,
+    1686,
+    1869,
+    1942,
+]
 KEYS = {"train/loss": "loss", "eval/loss": "eval_loss", "train/embedding_loss": "loss"}
 BARS = ["every", "last", "stale", "late", "none"]
 

@@ -64,8 +64,7 @@ def test_each_case_in_every_destination(tracker):
         assert statuses(tracker, LAUNCHES / case / "in") == {"created"}, case
         assert statuses(tracker, LAUNCHES / case / "in") == {"unchanged"}, case
         assert spans(tracker) == expected
-        for name in expected:
-            tracker.delete(name)
+        tracker.clear()  # W&B can list a deleted run a while, and its name is then taken
 
 
 @pytest.mark.many_exports

@@ -46,7 +46,7 @@ def sure_steps(printed: Printed, resumed_from: int, total: int | None) -> list[i
     A bar that is seldom drawn is behind its line, and can keep to an interval of its own a while.
     """
     rows, steps = printed.leading, on_one_interval(printed, total)
-    if not steps:
+    if not steps or not printed.brackets:
         return []
     regular = steps[1:] if steps[0] == 1 and len(steps) > 1 and steps[1] > 2 else steps
     interval = math.gcd(*regular)

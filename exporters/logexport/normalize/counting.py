@@ -49,9 +49,16 @@ def checked(
         raise UnknownStepsError(_LOST_LINES.format("last progress bar"))
 
     is_end_known = printed.series[-1] == SUMMARY and bool(known.reached)
-    latest_end = known.reached[1] if known.reached else 0
-    # The end is put before the next line's step, but that line may be lost.
+    latest_end = known.reached[1] if known.reached else math.inf
+    # The last record is put before the next line's step, but that line may be lost.
     if interval > 1 and numbering.steps[-1] + 1 == steps[-1] + interval <= latest_end:
+        return numbering._replace(is_estimated=True)
+    # So early a start is likelier a lost line than a resume.
+    if (
+        interval < steps[0] <= 3 * interval
+        and known.resumed_from is None
+        and not any(printed.counts)
+    ):
         return numbering._replace(is_estimated=True)
     leaves_no_room = is_end_known or 0 < evidence.last_count < steps[-1] + interval
     is_proven = (

@@ -31,9 +31,9 @@ class Placing:
         self._leader: list[int | None] = []  # for each record, the leading one at or before it
         for row in range(len(printed.series)):
             self._leader.append(row if row in self._step_of else self._leader[-1] if row else None)
-        self._following = dict(
-            zip([None, *leading], [*lead.steps, lead.steps[-1] + lead.interval], strict=True)
-        )
+        # Where bars show the steps, the last of those lines can be among the lost ones.
+        beyond = lead.steps[-1] + lead.interval * (2 if known.shown else 1)
+        self._following = dict(zip([None, *leading], [*lead.steps, beyond], strict=True))
 
     def steps_of(self, rows: list[int]) -> tuple[Sequence[int], bool]:
         """Also whether they are estimated: they rest on even epochs, or on a round interval."""
