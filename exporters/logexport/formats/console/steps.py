@@ -108,6 +108,9 @@ def _with_each_option(
     # An interval in steps says nothing of a log by epochs, unless a bar bears it out.
     if _are_whole(losses := printed.of_losses(printed.epochs)):
         length = intervals[-1].evaluation if _are_whole(printed.epochs) else None
+        # With both options and no evaluation, the losses may be by steps that happen to end epochs.
+        if intervals[-1].logging not in (None, length) and set(printed.series) <= {LOSS, SUMMARY}:
+            length = None
         shown = launch.last_bar and launch.last_bar.done / len(losses)
         given = [own if own.logging == shown else own._replace(logging=None) for own in given]
         given.append(Intervals(length, length))
