@@ -11,17 +11,8 @@ import logexport
 from support import mishaps, printing
 from support.printing import Plan
 
-# The others have uneven epochs, or only a line or two.
-SEEDS = [
-    *range(int(os.environ.get("LOGEXPORT_FUZZ_ROUNDS", "120"))),
-    458,
-    482,
-    880,
-    1209,
-    1686,
-    1869,
-    1942,
-]
+HARD = [458, 482, 880, 1209, 1686, 1869, 1942, 3079, 3189, 3209]  # uneven epochs, or lone lines
+SEEDS = [*range(int(os.environ.get("LOGEXPORT_FUZZ_ROUNDS", "120"))), *HARD]
 KEYS = {"train/loss": "loss", "eval/loss": "eval_loss", "train/embedding_loss": "loss"}
 BARS = ["every", "last", "stale", "late", "none"]
 
@@ -135,6 +126,7 @@ def test_following_a_refusals_advice_gives_right_steps_or_another_refusal(tmp_pa
                 break
             except logexport.SourceError as error:
                 for name, steps in (("logging", plan.logging), ("eval", plan.evaluation)):
+                    steps = "epoch" if "an epoch's steps" in str(error) else steps
                     if f"--{name}-steps" in str(error) and steps:
                         options[f"{name}_steps"] = plan.epoch_length if steps == "epoch" else steps
     assert advised > len(SEEDS) / 10

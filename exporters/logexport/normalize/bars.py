@@ -111,7 +111,11 @@ def leave_doubt(printed: Printed, steps: Sequence[int], known: Known) -> bool:
         if is_uneven:  # an interval, or a bar that is behind, would make them look even
             return True
         is_doubtful = is_by_epochs or not is_chosen
-        if are_beside and is_doubtful and printed.delay_of_bars(own, rows) is None:
+        # It takes two lines to show that a bar is late.
+        delays = (0, 1) if len(rows) > 1 else (0,)
+        if are_beside and is_doubtful and printed.delay_of_bars(own, rows) not in delays:
+            return True
+        if own[-1] == steps[-1] and epochs[-1] != printed.epochs[-1]:  # one step has one epoch
             return True
     return False
 

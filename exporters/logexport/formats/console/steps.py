@@ -114,7 +114,7 @@ def _with_each_option(
         shown = launch.last_bar and launch.last_bar.done / len(losses)
         given = [own if own.logging == shown else own._replace(logging=None) for own in given]
         given.append(Intervals(length, length))
-        known = known._replace(option="--eval-steps")
+        known = known._replace(option="--eval-steps (here an epoch's steps)")
     for logging, evaluation in [Intervals(), *filter(any, given)]:
         for interval in dict.fromkeys([logging, None]):
             yield known._replace(interval=interval, eval_interval=evaluation)
