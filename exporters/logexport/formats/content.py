@@ -5,6 +5,7 @@ from __future__ import annotations
 import codecs
 import io
 import json
+import re
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from functools import cached_property
@@ -15,6 +16,7 @@ from logexport.model import Trace
 from logexport.sources.files import FIRST_BYTES, File
 
 BLOCK = FIRST_BYTES
+JSON_OPENING = re.compile(rb'(?:\[\s*)?\{\s*"')  # of an object, or a list of them
 
 
 class Intervals(NamedTuple):

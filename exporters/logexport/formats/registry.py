@@ -10,7 +10,7 @@ from importlib import import_module
 
 from logexport import limits
 from logexport.errors import SourceError
-from logexport.formats.content import Content, Format, Intervals, check_lfs_pointer
+from logexport.formats.content import JSON_OPENING, Content, Format, Intervals, check_lfs_pointer
 from logexport.model import Trace
 from logexport.sources.files import File, size_of
 from logexport.sources.places import companions
@@ -20,7 +20,6 @@ FORMATS = (
     *("events", "wandb_run", "mlflow_run", "notebook", "wrapped_console", "json_lines", "state"),
     *("card", "console", "csv_table", "pasted"),
 )
-_JSON_OPENING = re.compile(rb'(?:\[\s*)?\{\s*"')
 _SIGNS_IN_JSON = re.compile(rb'"(?:epoch|global_step|current_steps|cells|nbformat)|\'epoch\': ')
 _SIGNS = re.compile(rb"epoch|_step|training loss|cells|nbformat|jupyter|jp-notebook|generated")
 
@@ -34,7 +33,7 @@ def may_have_marks(start: bytes) -> bool:
 
     It passes whatever some format's `has_marks` could.
     """
-    if _JSON_OPENING.match(start):
+    if JSON_OPENING.match(start):
         return _SIGNS_IN_JSON.search(start) is not None
     is_events_or_utf16 = b"\0" in start[:16]
     return is_events_or_utf16 or bool(_SIGNS.search(start.lower()))

@@ -7,7 +7,15 @@ from collections.abc import Sequence
 from itertools import pairwise
 
 from logexport.normalize.pace import paces_of
-from logexport.normalize.printed import LOSS, ROUND, SUMMARY, Known, Printed, are_by_epochs
+from logexport.normalize.printed import (
+    ROUND,
+    SUMMARY,
+    Known,
+    Printed,
+    are_by_epochs,
+    of_losses,
+    rows_by_series,
+)
 
 _VERY_ROUND = 50  # for one line, which a bar can meet at any round step
 _BEYOND_CHANCE = 12  # lines in a row that fit one interval
@@ -17,7 +25,7 @@ def are_steps_of(series: Sequence[str], counts: list[int]) -> bool:
     """Whether there is a count for each record, as the Trainer could have logged them."""
     if len(counts) != len(series) or counts[0] < 0 or counts != sorted(counts):
         return False
-    losses = _of_losses(series, counts)
+    losses = of_losses(series, counts)
     # The first can be of step 1, and the last of a short epoch. Epochs can differ by a step.
     gaps = {later - earlier for earlier, later in pairwise(losses[1:-1])}
     if len(set(losses)) < len(losses):
@@ -27,7 +35,7 @@ def are_steps_of(series: Sequence[str], counts: list[int]) -> bool:
 
 def interval_of(series: Sequence[str], steps: Sequence[int]) -> int | None:
     """The steps between two losses, some of which may be lost."""
-    losses = _of_losses(series, steps)
+    losses = of_losses(series, steps)
     for own in (losses[1:-1], losses[-2:]):
         if len(own) > 1:
             return min(later - earlier for earlier, later in pairwise(own))
@@ -97,8 +105,9 @@ def leave_doubt(printed: Printed, steps: Sequence[int], known: Known) -> bool:
 
     They may be behind, but with gradient accumulation it may be the epochs that are uneven.
     """
-    for name in set(printed.series) - {SUMMARY}:
-        rows = [row for row, own in enumerate(printed.series) if own == name]
+    for name, rows in rows_by_series(printed.series).items():
+        if name == SUMMARY:
+            continue
         own = [steps[row] for row in rows]
         are_beside = all(printed.counts[row] for row in rows)
         interval = math.gcd(*(step for step in own if 1 < step < steps[-1])) or own[0]
@@ -118,7 +127,3 @@ def leave_doubt(printed: Printed, steps: Sequence[int], known: Known) -> bool:
         if own[-1] == steps[-1] and epochs[-1] != printed.epochs[-1]:  # one step has one epoch
             return True
     return False
-
-
-def _of_losses(series: Sequence[str], steps: Sequence[int]) -> list[int]:
-    return [step for step, name in zip(steps, series, strict=True) if name == LOSS]

@@ -15,7 +15,7 @@ from logexport.errors import UnknownStepsError
 from logexport.normalize.bars import leave_doubt, on_one_interval
 from logexport.normalize.numbering import Numbering
 from logexport.normalize.pace import Range
-from logexport.normalize.printed import LOSS, ROUND, SUMMARY, Known, Printed
+from logexport.normalize.printed import LOSS, ROUND, SUMMARY, Known, Printed, have_every_digit
 
 _LOST_LINES = "lines are missing, as its {} shows; give another trace of the training"
 _FEW_CHANGES = 10  # of a learning rate, among which a lost line can hide at either end
@@ -113,8 +113,7 @@ def beside_bars(numbering: Numbering, printed: Printed, known: Known) -> Numberi
 
 def _changes(rates: Sequence[float]) -> list[float]:
     """From each learning rate to the next, or 0 where its last digit could hide half of that."""
-    is_exact = any(float(f"{rate:.5g}") != rate for rate in rates[:100])
-    smallest = 1e-9 if is_exact else 0.005
+    smallest = 1e-9 if have_every_digit(rates[:100]) else 0.005
     return [b - a if abs(b - a) > smallest * max(a, b) else 0.0 for a, b in pairwise(rates)]
 
 

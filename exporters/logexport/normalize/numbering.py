@@ -7,7 +7,6 @@ by which the other records are placed.
 from __future__ import annotations
 
 import math
-from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
@@ -36,6 +35,7 @@ from logexport.normalize.printed import (
     Printed,
     are_by_epochs,
     divides,
+    rows_by_series,
     several,
 )
 
@@ -50,9 +50,7 @@ class Numbering(NamedTuple):
 
 
 def number(printed: Printed, known: Known) -> Numbering:
-    rows_of: dict[str, list[int]] = defaultdict(list)
-    for row, name in enumerate(printed.series):
-        rows_of[name].append(row)
+    rows_of = rows_by_series(printed.series)
     summary = rows_of.pop(SUMMARY, [])
     steps = [0] * len(printed.series)
     if not rows_of:

@@ -25,7 +25,7 @@ class Printed(NamedTuple):
 
     def of_losses[T](self, items: Sequence[T]) -> list[T]:
         """`items` has one for each record."""
-        return [item for item, name in zip(items, self.series, strict=True) if name == LOSS]
+        return of_losses(self.series, items)
 
     @property
     def leading(self) -> list[int]:
@@ -60,6 +60,23 @@ class Candidate(NamedTuple):
     interval: int
     ways: list[Pace]
     ends: list[int]  # the steps at which training can have ended
+
+
+def of_losses[T](series: Sequence[str], items: Sequence[T]) -> list[T]:
+    """Of one item for each record, those of the losses."""
+    return [item for item, name in zip(items, series, strict=True) if name == LOSS]
+
+
+def rows_by_series(series: Sequence[str]) -> dict[str, list[int]]:
+    rows: dict[str, list[int]] = {}
+    for row, name in enumerate(series):
+        rows.setdefault(name, []).append(row)
+    return rows
+
+
+def have_every_digit(rates: Sequence[float]) -> bool:
+    """Whether learning rates were printed in full, and not rounded to four or five digits."""
+    return any(float(f"{rate:.5g}") != rate for rate in rates)
 
 
 def are_by_epochs(epochs: Sequence[Range]) -> bool:

@@ -10,7 +10,7 @@ from logexport import limits
 from logexport.errors import NoLinesError
 from logexport.formats.console.traces import read_console
 from logexport.formats.console.wrappers import is_wrapped, unwrapped
-from logexport.formats.content import BLOCK, Content, Format
+from logexport.formats.content import BLOCK, JSON_OPENING, Content, Format
 from logexport.formats.printed_history import find_history, traces_of_history
 from logexport.model import Trace
 from logexport.sources import layout
@@ -75,7 +75,7 @@ FORMAT = Format(_recognises, _read, _has_marks)
 def _has_own(content: Content, is_thorough: bool = False) -> bool:
     if any(re.search(_RECORD, sample) for sample in _samples(content, is_thorough)):
         return True
-    is_other_json = re.match(rb'\[?\s*\{\s*"', content.head) and not is_wrapped(content.head)
+    is_other_json = JSON_OPENING.match(content.head) and not is_wrapped(content.head)
     if not is_thorough or is_other_json:
         return False
     read = content.as_utf8()

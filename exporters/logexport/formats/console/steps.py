@@ -15,7 +15,7 @@ from logexport.normalize import bars, numbering
 from logexport.normalize.counting import Evidence, beside_bars, checked
 from logexport.normalize.numbering import Numbering
 from logexport.normalize.pace import ANY_RATE, Range
-from logexport.normalize.printed import LOSS, SUMMARY, Known, Printed
+from logexport.normalize.printed import LOSS, SUMMARY, Known, Printed, have_every_digit
 from logexport.normalize.table import Table
 
 _EXACT = 1e-9
@@ -52,7 +52,8 @@ def _number_training(
             return checked(Numbering(counts, bars.interval_of(series, counts)), printed, evidence)
 
     known = _known(table, launch, printed, evidence.learning_rates)
-    best: Numbering | UnknownStepsError | None = None
+    estimate: Numbering | None = None
+    failure: UnknownStepsError | None = None
     for own in _with_each_option(known, launch, printed, intervals):
         try:
             numbered = numbering.number(printed, own)
@@ -60,16 +61,16 @@ def _number_training(
                 numbered = checked(numbered, printed, evidence, own)
             numbered = beside_bars(numbered, printed, own)
         except UnknownStepsError as error:
-            if not best or (own.interval and not isinstance(best, Numbering)):
-                best = error
+            if own.interval or not failure:
+                failure = error
             continue
         if not numbered.is_estimated:
             return numbered
-        best = best if isinstance(best, Numbering) else numbered
-    if isinstance(best, Numbering):
-        return best
-    assert best
-    raise best
+        estimate = estimate or numbered
+    if estimate:
+        return estimate
+    assert failure
+    raise failure
 
 
 def _printed(scan: Scan, launch: Launch, series: list[str]) -> Printed:
@@ -235,6 +236,6 @@ def _share_left(rates: list[float]) -> float:
 def _starts_evenly(rates: list[float]) -> bool:
     """A linear schedule moves as far between the first two lines as between the next two."""
     changes = [later - earlier for earlier, later in pairwise(rates)]
-    is_exact = any(float(f"{rate:.5g}") != rate for rate in rates)
+    is_exact = have_every_digit(rates)
     is_large = len(changes) == 2 and (is_exact or abs(changes[0]) > 0.2 * max(rates))
     return is_large and changes[0] != 0 and math.isclose(*changes, rel_tol=1e-6)

@@ -9,7 +9,7 @@ from collections.abc import Iterator
 
 from logexport import limits
 from logexport.errors import SourceError
-from logexport.formats.content import Content
+from logexport.formats.content import JSON_OPENING, Content
 from logexport.formats.json_text import parse_json
 from logexport.sources.files import size_of
 
@@ -18,7 +18,6 @@ _WRITTEN, _LINES = ("log", "data"), ("message", "@message", "textPayload")
 _TIMES = ("time", "timestamp", "@timestamp")
 _TEXT_FIELD = rb'"(%b)"\s*:\s*("(?:[^"\\\n]++|\\.)*+")' % "|".join(_WRITTEN + _LINES).encode()
 _TIME_FIELD = rb'"(?:%b)"\s*:\s*"?(\d[^",}\n]{0,40})' % "|".join(_TIMES).encode()
-_JSON_OPENING = rb'(?:\[\s*)?\{\s*"'
 _CSV_HEADING = rb'(?i)(?:[\w@." ]{0,99},){0,99}"?@?message"?(?:,[\w@." ]{0,99}){0,99}\r?\n'
 _COLOUR = rb"\x1b\[[\d;]{0,20}m"
 _SYSLOG_SIGNS = {b"#015": b"\r", b"#033": b"\x1b"}  # as in SageMaker's logs
@@ -26,7 +25,7 @@ _SYSLOG_SIGNS = {b"#015": b"\r", b"#033": b"\x1b"}  # as in SageMaker's logs
 
 def is_wrapped(head: bytes) -> bool:
     """Whether a file begins as a list of a log's entries does, in JSON or CSV."""
-    if re.match(_JSON_OPENING, head):
+    if JSON_OPENING.match(head):
         is_another_format = b'"log_history"' in head or b'"cell_type"' in head
         return not is_another_format and bool(re.search(_TEXT_FIELD, head))
     return bool(re.match(_CSV_HEADING, head))
@@ -38,7 +37,7 @@ def unwrapped(content: Content) -> bytes:
         raise limits.too_large("a console log in JSON or CSV", limits.WRAPPED_LOG_BYTES)
     data = content.as_utf8()(2 * limits.WRAPPED_LOG_BYTES)
     times: list[str] = []
-    read = _json_texts if re.match(_JSON_OPENING, content.head) else _csv_texts
+    read = _json_texts if JSON_OPENING.match(content.head) else _csv_texts
     texts = list(read(data, times))
     if times and _is_later(times[0], times[-1]):
         texts.reverse()
